@@ -1,0 +1,42 @@
+"""The one event loop that owns Temporal and the model clients, behind the synchronous API."""
+
+import asyncio
+import concurrent.futures
+import functools
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from orceval_nb.errors import Error
+
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+@functools.cache
+def _loop_of(process_id: int) -> asyncio.AbstractEventLoop:
+    # By process, because a forked child inherits the loop without its thread.
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="orceval", daemon=True).start()
+    return loop
+
+
+def start(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    """Start `work` on the background loop."""
+    with _starting:
+        loop = _loop_of(os.getpid())
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+def wait(work: Coroutine[Any, Any, T]) -> T:
+    """Do `work` on the background loop and wait for it. An interrupt cancels it."""
+    if threading.current_thread().name == "orceval":
+        work.close()
+        raise Error("This call waits, so it cannot be made from the loop that it waits for.")
+    future = start(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
