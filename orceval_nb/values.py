@@ -40,7 +40,7 @@ class Cell(str):
     def parsed(self) -> Json:
         """The value other than text that the cell spells in JSON, or ABSENT."""
         try:
-            value = loads(self)
+            value = loads(self.encode())
         except (ValueError, RecursionError):
             return ABSENT
         return ABSENT if isinstance(value, str) else value

@@ -1,0 +1,73 @@
+"""A test case: an input, and what should come of it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from msgspec import Struct, structs
+
+from orceval_nb.errors import Error, not_found
+from orceval_nb.evaluators import Evaluator, as_evaluator
+from orceval_nb.trace import ToolCall
+from orceval_nb.values import ABSENT, Json, shown, to_json
+
+_set = structs.force_setattr
+
+
+class Case(Struct, frozen=True):
+    """An input with optional expectations.
+
+    By default any difference from `expected` fails the case. With `metrics_only`, its `metrics` alone
+    decide. In a dry run, tools that write answer from `recorded_calls`.
+    """
+
+    input: Json
+    expected: Json = ABSENT
+    id: str | None = None
+    expected_calls: Sequence[ToolCall] | None = None
+    metrics: Sequence[Evaluator] = ()
+    metrics_only: bool = False
+    enabled: bool = True
+    tags: Sequence[str] = ()
+    critical: bool = False
+    recorded_calls: Sequence[ToolCall] = ()
+    metadata: dict[str, Json] = {}
+    """The source's other columns, to slice by."""
+    origin: dict[str, Json] | None = None
+    """The workflow_id, url, output and steps of the execution that the case came from."""
+
+    def __post_init__(self) -> None:
+        _set(self, "input", to_json(self.input, "A case's input"))
+        if self.expected is not ABSENT:
+            _set(self, "expected", to_json(self.expected, "A case's expected output"))
+        if self.id is not None and type(self.id) is not str:
+            _set(self, "id", str(self.id))
+        if self.expected_calls is not None:
+            _set(self, "expected_calls", tool_calls(self.expected_calls, "expected_calls"))
+        if self.recorded_calls != ():
+            _set(self, "recorded_calls", tuple(tool_calls(self.recorded_calls, "recorded_calls")))
+        if self.metrics != ():
+            metrics = self.metrics if isinstance(self.metrics, list | tuple) else [self.metrics]
+            _set(self, "metrics", tuple(map(as_evaluator, metrics)))
+        if self.tags != ():
+            _set(self, "tags", (self.tags,) if isinstance(self.tags, str) else tuple(map(str, self.tags)))
+        if self.metadata:
+            _set(self, "metadata", to_json(self.metadata, "A case's metadata"))
+        if self.metrics_only and not self.metrics:
+            raise Error("A case with metrics_only needs at least one metric, or nothing would be checked.")
+
+    def changed(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        for name in changes.keys() - self.__struct_fields__:
+            raise not_found("A case", "field", name, self.__struct_fields__)
+        return type(self)(**structs.asdict(self) | changes)
+
+
+def tool_calls(calls: object, place: str) -> list[ToolCall]:
+    """A checked JSON copy of a list of tool calls."""
+    checked = to_json(calls, place)
+    if not isinstance(checked, list):
+        raise Error(f"{place} must be a list of tool calls, not {shown(checked)}.")
+    for call in checked:
+        if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
+            raise Error(f'{place} holds {shown(call)}. A tool call is {{"name": ..., "arguments": {{...}}}}.')
+    return checked
