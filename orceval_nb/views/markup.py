@@ -1,0 +1,107 @@
+"""HTML from templates that escape by default, and the stylesheet that goes with it."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any, Final
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from orceval_nb.values import ABSENT, Json, as_text, clip
+from orceval_nb.views import formats
+from orceval_nb.views.marks import mark_of
+
+ROOT_CLASSES: Final = ("oe", "mathjax_ignore", "tex2jax_ignore")
+"""The classes of a view's outermost element. The last two stop a notebook reading `$1 to $2` as a formula."""
+
+# Control characters, and those that reverse the text around them or that XML cannot hold.
+_UNPRINTABLE: Final = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """The text, with each control character spelt out as its escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def brief(value: Json, width: int = 120) -> str:
+    """A value on one short line. An absent one is a dash."""
+    if value is ABSENT:
+        return formats.DASH
+    return clip(re.sub(r"\s", " ", as_text(value)[: width + 1]), width) or '""'
+
+
+def is_web_address(url: object) -> bool:
+    """Whether a link may lead there."""
+    return isinstance(url, str) and url.lower().startswith(("http://", "https://"))
+
+
+def asset(name: str) -> str:
+    """The text of a file in `static/`."""
+    return (files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+
+@cache
+def stylesheet(*extras: str) -> Markup:
+    """A `<style>` element for everything inside `ROOT_CLASSES`, with the named files of `static/` added."""
+    css = "".join(map(asset, ("theme.css", *extras)))
+    return Markup("<style>{}</style>").format(Markup(re.sub(r"(?s)/\*.*?\*/|\n\s*", "", css)))
+
+
+def themed(fragment: str) -> str:
+    """A fragment of HTML with the stylesheet, to be shown by itself."""
+    return f'{stylesheet()}<div class="{" ".join(ROOT_CLASSES)}">{fragment}</div>'
+
+
+def environment(package: str) -> Environment:
+    """An escaping environment for a package's `templates/`, which can use our filters and `parts.html`."""
+    made = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("orceval_nb.views")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    made.filters.update(
+        brief=brief,
+        clip=clip,
+        duration=formats.duration,
+        interval=formats.interval,
+        mark=mark_of,
+        moment=formats.moment,
+        money=formats.money,
+        number=formats.count,
+        p_value=formats.p_value,
+        percent=formats.percent,
+        plural=formats.plural,
+        points=formats.points,
+        score=formats.score,
+    )
+    made.tests["web_address"] = is_web_address
+    return made
+
+
+_TEMPLATES: Final = environment("orceval_nb.views")
+
+
+def macro(template: str, name: str, /, *values: Any, **settings: Any) -> Markup:
+    """The HTML that one macro of a template makes."""
+    return Markup(printable(getattr(_TEMPLATES.get_template(template).module, name)(*values, **settings)))
+
+
+def pill(status: str, label: str | None = None) -> Markup:
+    """A status as a glyph and a word."""
+    return macro("parts.html", "pill", status, label)
+
+
+def banner(status: str, title: str, text: str = "") -> Markup:
+    """A message in a box. `status` is any status, or a tone: good, bad, warn or info."""
+    return macro("parts.html", "banner", status, title, text)
+
+
+def empty(text: str) -> Markup:
+    """What stands where there is nothing to show yet."""
+    return macro("parts.html", "empty", text)
