@@ -1,0 +1,106 @@
+"""The source of a code object, and its shape: what it says, without comments, layout or line numbers."""
+
+import ast
+import functools
+import linecache
+import textwrap
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType
+
+from orceval_nb.values import Json
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+# What a decorator does is seen in the wrapper that it returns.
+_IGNORED_FIELDS = {"ctx", "decorator_list", "kind", "type_comment"}
+
+
+def read(code: CodeType) -> tuple[str, Json]:
+    """The text and shape of a function. With no source to be had, no text and the shape of its bytecode."""
+    linecache.checkcache(code.co_filename)
+    text = "".join(linecache.getlines(code.co_filename))
+    try:
+        node = _definition(code, text)
+    except SyntaxError:
+        node = None
+    if node is None:
+        return "", _bytecode_shape(code)
+    segment = ast.get_source_segment(text, node, padded=True) or ""
+    return segment.strip() if isinstance(node, ast.Lambda) else textwrap.dedent(segment), _shape(node)
+
+
+def _definition(code: CodeType, text: str) -> Definition | None:
+    definitions, compiled = _parsed(text)
+    if Path(code.co_filename).is_file() and code not in compiled:
+        # The file may have been edited since its import. Only text that compiles to this code describes it.
+        shape = _bytecode_shape(code)
+        twins = [c for c in compiled if c.co_qualname == code.co_qualname and _bytecode_shape(c) == shape]
+        if twins:
+            code = twins[0]
+        elif "ipykernel" not in code.co_filename:  # A debugger saves cells, which compile a little apart.
+            return None
+    on_line = [node for node in definitions if _start(node) == (code.co_name, code.co_firstlineno)]
+    if len(on_line) > 1:
+        on_line = [node for node in on_line if isinstance(node, ast.Lambda) and _holds(node.body, code)]
+    # The innermost, as lambdas can be nested.
+    return max(on_line, key=lambda node: node.col_offset, default=None)
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(text: str) -> tuple[list[Definition], list[CodeType]]:
+    with warnings.catch_warnings(action="ignore"):  # Python gave them when it first read the text.
+        tree = ast.parse(text)
+        module = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)
+
+
+def _start(node: Definition) -> tuple[str, int]:
+    if isinstance(node, ast.Lambda):
+        return "<lambda>", node.lineno
+    return node.name, (node.decorator_list[0] if node.decorator_list else node).lineno
+
+
+def _holds(body: ast.expr, code: CodeType) -> bool:
+    """Whether this is the lambda body that the code was compiled from, going by its instructions' columns."""
+    first, last = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    starts = [
+        (line, column)
+        for line, _, column, end_column in code.co_positions()
+        if line is not None and column is not None and end_column
+    ]
+    # Only the last start is sure to be in the body: some versions place the return at the word `lambda`.
+    return bool(starts) and first <= max(starts) < last
+
+
+def _shape(node: object) -> Json:
+    """Like `ast.dump`, but the same on every Python: fields that a version adds are empty, and left out."""
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):
+        # Some versions pad the parts of an f-string with empty text.
+        return ["f", *(shape for shape in map(_shape, node.values) if shape != "''")]
+    if isinstance(node, ast.AST):
+        fields = {name: _shape(value) for name, value in ast.iter_fields(node) if name not in _IGNORED_FIELDS}
+        return [
+            type(node).__name__,
+            {name: shape for name, shape in fields.items() if shape not in (None, [])},
+        ]
+    if isinstance(node, list):
+        return [_shape(item) for item in node]
+    return node
+
+
+def _bytecode_shape(code: object) -> Json:
+    if isinstance(code, CodeType):
+        names = [code.co_names, code.co_varnames, code.co_freevars]
+        return [code.co_code.hex(), names, [_bytecode_shape(constant) for constant in code.co_consts]]
+    return sorted(map(ascii, code)) if isinstance(code, frozenset) else ascii(code)
