@@ -140,3 +140,22 @@ def _unwrapped(value: Any) -> object:
         if type(value).__module__ == "numpy":
             return value.tolist()
     raise ValueError(f"it holds a value of type {type(value).__name__}")
+
+
+def cell_marks(value: Json) -> Json:
+    """Where a value holds cells, which JSON cannot say: True, the marks of its parts by key, or None."""
+    if isinstance(value, dict | list):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        return {str(key): marks for key, part in parts if (marks := cell_marks(part))} or None
+    return type(value) is Cell or None
+
+
+def with_cells(value: Json, marks: Json) -> Json:
+    """The value with its cells put back."""
+    if not marks:
+        return value
+    if isinstance(value, dict):
+        return {key: with_cells(part, marks.get(key)) for key, part in value.items()}
+    if isinstance(value, list):
+        return [with_cells(part, marks.get(str(index))) for index, part in enumerate(value)]
+    return Cell(value)

@@ -1,0 +1,115 @@
+"""Lists of cases as Parquet tables, named for their content so that runs and versions share them."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import polars as pl
+from msgspec import Struct
+
+from orceval_nb.cases.case import Case
+from orceval_nb.evaluators import Evaluator, from_spec
+from orceval_nb.store.files import Damaged
+from orceval_nb.store.rows import from_text, to_text
+from orceval_nb.store.tables import frame_of, records_of, verify, write_table
+from orceval_nb.values import ABSENT, cell_marks, dumps, loads, with_cells
+
+
+class CaseRecord(Struct, gc=False):
+    """One case as the columns of its table. Those after `critical` hold JSON."""
+
+    case_id: str
+    input: str | None
+    input_is_json: bool
+    expected: str | None
+    expected_is_json: bool
+    metrics_only: bool
+    enabled: bool
+    tags: tuple[str, ...]
+    critical: bool
+    expected_cells: str | None
+    expected_calls: str | None
+    metrics: str | None
+    recorded_calls: str | None
+    metadata: str | None
+    origin: str | None
+
+
+def _record(case: Case) -> CaseRecord:
+    marks = cell_marks(case.expected)
+    return CaseRecord(
+        str(case.id),
+        *to_text(case.input),
+        *to_text(case.expected),
+        case.metrics_only,
+        case.enabled,
+        tuple(case.tags),
+        case.critical,
+        dumps(marks) if marks else None,
+        None if case.expected_calls is None else dumps(case.expected_calls),
+        dumps([metric.spec() for metric in case.metrics]) if case.metrics else None,
+        dumps(case.recorded_calls) if case.recorded_calls else None,
+        dumps(case.metadata) if case.metadata else None,
+        dumps(case.origin) if case.origin else None,
+    )
+
+
+class CaseTables:
+    """The folder of case tables."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def save(self, cases: Sequence[Case]) -> str:
+        """Store the cases, unless they are already here, and give their key."""
+        lines = msgspec.json.Encoder(enc_hook=str.__str__).encode_lines(map(_record, cases))
+        key = hashlib.blake2b(lines, digest_size=12).hexdigest()
+        try:
+            self.path(key)
+        except Damaged:
+            write_table(
+                frame_of(lines, CaseRecord).lazy(), self._folder, key, len(lines) // (len(cases) or 1)
+            )
+        return key
+
+    def path(self, key: str) -> Path:
+        """The verified file of a table."""
+        for path in self._folder.glob(f"{key}-*.parquet"):
+            verify(path)
+            return path
+        raise Damaged(self._folder / f"{key}.parquet", "it is missing")
+
+    def scan(self, key: str) -> pl.LazyFrame:
+        """A table's columns."""
+        return pl.scan_parquet(self.path(key), glob=False, hive_partitioning=False)
+
+    def load(self, key: str, case_id: str | None = None) -> list[Case]:
+        """A table's cases in order, or just the one with this id."""
+        table = self.scan(key) if case_id is None else self.scan(key).filter(pl.col("case_id") == case_id)
+        # Cases often share their metrics, and making an evaluator costs far more than making a case.
+        metrics: dict[str | None, tuple[Evaluator, ...]] = {None: ()}
+        cases = []
+        for record in records_of(table, CaseRecord):
+            if record.metrics is not None and record.metrics not in metrics:
+                metrics[record.metrics] = tuple(map(from_spec, loads(record.metrics)))
+            expected = from_text(record.expected, record.expected_is_json)
+            if expected is not ABSENT and record.expected_cells:
+                expected = with_cells(expected, loads(record.expected_cells))
+            cases.append(
+                Case(
+                    from_text(record.input, record.input_is_json),
+                    expected,
+                    record.case_id,
+                    loads(record.expected_calls) if record.expected_calls else None,
+                    metrics[record.metrics],
+                    record.metrics_only,
+                    record.enabled,
+                    record.tags,
+                    record.critical,
+                    loads(record.recorded_calls) if record.recorded_calls else (),
+                    loads(record.metadata) if record.metadata else {},
+                    loads(record.origin) if record.origin else None,
+                )
+            )
+        return cases

@@ -1,0 +1,76 @@
+"""How files of a workspace are named, written and read back."""
+
+import contextlib
+import re
+import secrets
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from orceval_nb.errors import Error
+from orceval_nb.values import encode, fingerprint
+
+T = TypeVar("T")
+
+MAX_NAME = 200
+
+
+class Damaged(Error):
+    """A file of the workspace that cannot be read."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged: {cause}. Restore it from a copy, or delete what it belongs to.")
+
+
+def slug(name: str) -> str:
+    """A folder name that is safe everywhere. The hash keeps apart names that differ in case or punctuation."""
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
+        raise Error(f"A name is text of 1 to {MAX_NAME} characters, not {name!r:.80}.")
+    name = unicodedata.normalize("NFC", name)
+    return f"{re.sub('[^a-z0-9]+', '-', name.lower())[:40].strip('-') or 'x'}-{fingerprint(name)[:10]}"
+
+
+def numbers_in(folder: Path) -> list[int]:
+    """The numbers that name files or folders here, in order."""
+    if not folder.is_dir():
+        return []
+    return sorted(int(path.stem) for path in folder.iterdir() if path.stem.isdecimal())
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file when the disk refuses a write."""
+    try:
+        yield
+    except OSError as fault:
+        raise Error(f"Cannot write {path}: {fault.strerror or fault}. What was saved is kept.") from fault
+
+
+@contextlib.contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A file to fill and then rename, so that no reader ever sees half of one."""
+    scratch = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    """Write a whole file or none."""
+    with scratch_beside(path) as scratch:
+        scratch.write_bytes(encode(value))
+        scratch.replace(path)
+
+
+def read_json(path: Path, shape: type[T]) -> T:
+    """Read a file that `write_json` wrote."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    except (OSError, ValueError) as fault:
+        raise Damaged(path, fault) from None

@@ -1,0 +1,117 @@
+"""The top of the workspace folder."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+from msgspec import Struct, structs
+
+from orceval_nb.cases.case import Case
+from orceval_nb.errors import Error, NotFound, listed, not_found
+from orceval_nb.store.case_tables import CaseTables
+from orceval_nb.store.catalog import Catalog
+from orceval_nb.store.files import Damaged, numbers_in, read_json, slug, write_json, writing
+from orceval_nb.store.manifest import Manifest
+from orceval_nb.store.stored_run import LOCK, MANIFEST, StoredRun, versions_in
+from orceval_nb.store.writer import RunWriter, claim
+
+FORMAT = 1
+
+
+class _Header(Struct):
+    format: int
+
+
+class Store:
+    """Everything that a workspace keeps. Opening one reads a single small file, and runs no code from it."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        header = self.path / "workspace.json"
+        if not header.exists():
+            write_json(header, _Header(FORMAT))
+        found = read_json(header, _Header).format
+        if found > FORMAT:
+            raise Error(
+                f"{self.path} has workspace format {found}, and this orceval-nb reads up to format {FORMAT}. "
+                "Upgrade orceval-nb to open it."
+            )
+        self.server_folder = self.path / "temporal"
+        self.case_tables = CaseTables(self.path / "cases")
+        self._runs = self.path / "runs"
+
+    def catalog(self, kind: str) -> Catalog:
+        """The named, versioned things of one kind."""
+        return Catalog(self.path / "catalog" / kind, kind)
+
+    def save_cases(self, cases: Sequence[Case]) -> str:
+        """Store a list of cases, and give its key. The same cases have the same key."""
+        return self.case_tables.save(cases)
+
+    def load_cases(self, key: str) -> list[Case]:
+        """The cases that `save_cases` stored."""
+        return self.case_tables.load(key)
+
+    def runs(self, name: str | None = None) -> list[StoredRun]:
+        """Every run, or those of one evaluation, oldest first. A damaged one is named in a warning."""
+        runs = []
+        for folder in self._runs.glob(f"{'*' if name is None else slug(name)}/"):
+            for version in versions_in(folder):
+                try:
+                    runs.append(StoredRun(folder / str(version), self.case_tables))
+                except Damaged as damage:
+                    warnings.warn(str(damage), stacklevel=2)
+        return sorted(runs, key=lambda run: run.manifest.created_at if name is None else run.manifest.version)
+
+    def run(self, name: str, version: int | None = None) -> StoredRun:
+        """One run, by default the latest of its name."""
+        return StoredRun(self._folder_of(name, version), self.case_tables)
+
+    def _folder_of(self, name: str, version: int | None) -> Path:
+        folder = self._runs / slug(name)
+        versions = versions_in(folder)
+        if not versions:
+            names = sorted({run.manifest.name for run in self.runs()})
+            raise not_found("This workspace", "evaluation", name, names)
+        if version is not None and version not in versions:
+            raise NotFound(f"{name!r} has no version {version!r}. Its versions are {listed(versions)}.")
+        return folder / str(version or versions[-1])
+
+    def create_run(self, manifest: Manifest) -> tuple[StoredRun, RunWriter]:
+        """Begin the next version of an evaluation."""
+        evaluation = self._runs / slug(manifest.name)
+        with writing(evaluation):
+            for version in itertools.count(max(numbers_in(evaluation), default=0) + 1):
+                folder = evaluation / str(version)
+                with contextlib.suppress(FileExistsError):  # Another process took this number.
+                    folder.mkdir(parents=True)
+                    break
+        manifest = structs.replace(manifest, version=version)
+        writer = RunWriter(folder, manifest, claim(folder, manifest.name), manifest.budget_usd)
+        write_json(folder / MANIFEST, manifest)
+        return StoredRun(folder, self.case_tables), writer
+
+    def reopen_run(self, run: StoredRun, budget_usd: float | None) -> RunWriter:
+        """Take over a run that has stopped, to add its remaining rows."""
+        return RunWriter(run.folder, run.manifest, claim(run.folder, run.label), budget_usd)
+
+    def delete_run(self, name: str, version: int) -> None:
+        """Remove a run for good, even a damaged one."""
+        folder = self._folder_of(name, version)
+        lock = claim(folder, f"{name} v{version}")
+        try:
+            (folder / MANIFEST).unlink()
+            for path in folder.iterdir():
+                if path.name != LOCK:
+                    path.unlink()
+        finally:
+            lock.release()
+
+    def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+        """The result of one SELECT over the workspace's tables."""
+        from orceval_nb.store import sql
+
+        return sql.select(self, query, parameters)

@@ -1,0 +1,75 @@
+"""What a run set out to do, and how far it got."""
+
+import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from orceval_nb.values import Json
+
+RunStatus = Literal["running", "done", "stopped", "interrupted"]
+Purpose = Literal["evaluation", "study", "confirm", "forecast", "repeat"]
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    """The exact target, cases and evaluators of a run. It is written before the first row, and never changes."""
+
+    name: str
+    version: int = 0
+    id: str
+    """Random, so that no two runs share a workflow id on one cluster."""
+    created_at: datetime.datetime
+    kind: Literal["executed", "recorded", "regraded"]
+    purpose: Purpose = "evaluation"
+    """Anything but `evaluation` is a side run, made in aid of another."""
+    parent: int | None = None
+    """The version whose rows this one regrades or retries."""
+    target: dict[str, Json] | None = None
+    """As it ran, with any overrides."""
+    given_target: dict[str, Json] | None = None
+    """As it was given, where that differs."""
+    target_name: str | None = None
+    target_version: int | str | None = None
+    target_hash: str | None = None
+    """The fingerprint before overrides."""
+    dataset: str | None
+    dataset_version: int | None
+    cases_key: str
+    case_ids: list[str] | None = None
+    """None stands for every enabled case."""
+    planned: int
+    evaluators: list[dict[str, Json]]
+    checks: list[str]
+    output: str | None = None
+    repeat: int = 1
+    live: bool = False
+    models: str | dict[str, str] | None = None
+    prompts: dict[str, str] | None = None
+    concurrency: int
+    timeout: float = 300
+    budget_usd: float | None = None
+
+
+class Totals(Struct, frozen=True):
+    """Counts that a list of runs can show without opening their tables."""
+
+    rows: int = 0
+    passed: int = 0
+    failed: int = 0
+    errors: int = 0
+    unchecked: int = 0
+    cost_usd: float | None = None
+    """None when any part is unknown, or nothing reported usage."""
+    spent_usd: float = 0
+    """The known part, judges included: what counts against a budget."""
+
+
+class State(Struct, frozen=True):
+    """The one file of a run that is replaced as it goes."""
+
+    status: RunStatus
+    reason: str | None = None
+    totals: Totals | None = None
+    """Set when the run stops."""
+    budget_usd: float | None = None
+    """The latest, which a resume can raise."""

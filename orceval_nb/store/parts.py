@@ -1,0 +1,64 @@
+"""The Parquet parts that hold a run's rows.
+
+Each save is numbered, and a part is named for the range of saves that it holds. A merged part thereby
+replaces those inside its range the moment that it appears, so a crash never doubles or drops a row.
+"""
+
+import contextlib
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from orceval_nb.store.files import Damaged
+from orceval_nb.store.rows import RowRecord
+from orceval_nb.store.tables import schema_of, verify, write_table
+
+_NAME = re.compile(r"rows-(\d+)-(\d+)-\w{8}\.parquet")
+
+
+class Part(NamedTuple):
+    """The file that holds saves `first` to `last`."""
+
+    first: int
+    last: int
+    path: Path
+
+
+def _all_in(folder: Path) -> list[Part]:
+    names = ((_NAME.fullmatch(path.name), path) for path in folder.iterdir())
+    parts = [Part(int(name[1]), int(name[2]), path) for name, path in names if name]
+    return sorted(parts, key=lambda part: (part.first, -part.last))
+
+
+def parts_in(folder: Path) -> list[Part]:
+    """The current parts, verified and in order."""
+    parts: list[Part] = []
+    for part in _all_in(folder):
+        reached = parts[-1].last if parts else 0
+        if part.first > reached + 1:
+            raise Damaged(folder, f"the table before {part.path.name} is missing")
+        if part.last > reached:
+            verify(part.path)
+            parts.append(part)
+    return parts
+
+
+def scan(parts: list[Part]) -> pl.LazyFrame:
+    """The rows of these parts. They are opened now, so that a later merge cannot take them away."""
+    if not parts:
+        return pl.LazyFrame(schema={"evaluation": pl.String(), "version": pl.Int64(), **schema_of(RowRecord)})
+    with contextlib.ExitStack() as files:
+        return pl.scan_parquet([files.enter_context(part.path.open("rb")) for part in parts])
+
+
+def write(rows: pl.LazyFrame, folder: Path, first: int, last: int, row_bytes: int) -> Part:
+    """Add a part, and remove any that it replaces."""
+    written = Part(first, last, write_table(rows, folder, f"rows-{first}-{last}", row_bytes))
+    for part in _all_in(folder):
+        if first <= part.first and part.last <= last and part != written:
+            # Windows keeps a file that a reader has open. It is ignored, and goes at a later merge.
+            with contextlib.suppress(OSError):
+                part.path.unlink()
+    return written

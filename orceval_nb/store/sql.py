@@ -1,0 +1,100 @@
+"""SQL over a workspace, in an in-memory DuckDB that can read the workspace's tables and nothing else."""
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import duckdb
+import polars as pl
+
+from orceval_nb.errors import Error
+from orceval_nb.store import parts
+from orceval_nb.store.case_tables import CaseRecord
+from orceval_nb.store.files import Damaged
+from orceval_nb.store.listing import table_of
+from orceval_nb.store.tables import schema_of
+
+if TYPE_CHECKING:
+    from orceval_nb.store.folder import Store
+
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+_VIEWS = """
+    CREATE VIEW rows AS SELECT * EXCLUDE (verdicts, steps, tool_calls) FROM saved_rows;
+    CREATE VIEW verdicts AS SELECT evaluation, version, case_id, repeat, unnest(item)
+        FROM (SELECT *, unnest(verdicts) AS item FROM saved_rows);
+    CREATE VIEW steps AS SELECT evaluation, version, case_id, repeat, step_number, unnest(item)
+        FROM (SELECT *, unnest(steps) AS item, generate_subscripts(steps, 1) AS step_number FROM saved_rows);
+    CREATE VIEW tool_calls AS SELECT evaluation, version, case_id, repeat, call_number, unnest(item)
+        FROM (SELECT *, unnest(tool_calls) AS item, generate_subscripts(tool_calls, 1) AS call_number
+              FROM saved_rows);
+    CREATE VIEW cases AS SELECT dataset, dataset_version, saved_cases.* EXCLUDE (filename, expected_cells)
+        FROM datasets JOIN saved_cases USING (filename);
+"""
+
+
+def select(store: "Store", query: str, parameters: Sequence[object]) -> pl.DataFrame:
+    """The result of one SELECT."""
+    # A running run may merge its parts between the listing and the query.
+    with contextlib.suppress(FileNotFoundError, duckdb.IOException):
+        return _select(store, query, parameters)
+    try:
+        return _select(store, query, parameters)
+    except duckdb.IOException as fault:
+        raise Error(f"The query failed: {fault}") from None
+
+
+def _select(store: "Store", query: str, parameters: Sequence[object]) -> pl.DataFrame:
+    with duckdb.connect(config=_SETTINGS) as database:
+        _add_tables(database, store)
+        try:
+            statements = database.extract_statements(query)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise Error("Give one SELECT. The workspace's tables are read-only.")
+            return database.execute(query, parameters).pl()
+        except duckdb.IOException:
+            raise
+        except duckdb.Error as fault:
+            views = "The views are runs, rows, verdicts, steps, tool_calls and cases."
+            raise Error(f"The query failed: {fault}\n{views}") from None
+
+
+def _add_tables(database: duckdb.DuckDBPyConnection, store: "Store") -> None:
+    runs = store.runs()
+    row_files: list[str] = []
+    datasets = []
+    for run in runs:
+        try:
+            row_files += [str(part.path) for part in run.parts()]
+        except Damaged as damage:
+            warnings.warn(f"{damage} {run.label} is left out of this query.", stacklevel=2)
+    for entry in store.catalog("dataset").latest():
+        try:
+            datasets.append((entry.name, entry.version, str(store.case_tables.path(entry.body["key"]))))
+        except Damaged as damage:
+            warnings.warn(f"{damage} The dataset {entry.name!r} is left out of this query.", stacklevel=2)
+    case_files = sorted({file for _, _, file in datasets})
+
+    columns = {"dataset": pl.String, "dataset_version": pl.Int64, "filename": pl.String}
+    database.register("runs", table_of(runs))
+    database.register("datasets", pl.DataFrame(datasets, columns, orient="row"))
+    no_cases = pl.DataFrame(schema={**schema_of(CaseRecord), "filename": pl.String()})
+    for view, files, empty in (
+        ("saved_rows", row_files, parts.scan([]).collect()),
+        ("saved_cases", case_files, no_cases),
+    ):
+        if files:
+            named = view == "saved_cases"
+            database.read_parquet(files, filename=named, hive_partitioning=False).create_view(view)
+        else:
+            database.register(view, empty)
+    database.execute(_VIEWS)
+    database.execute("SET allowed_paths = ?", [row_files + case_files])
+    database.execute(
+        "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
+    )

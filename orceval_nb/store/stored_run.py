@@ -1,0 +1,157 @@
+"""A run as it stands on disk, read while another process may be adding to it."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from orceval_nb.cases.case import Case
+from orceval_nb.errors import Error, not_found
+from orceval_nb.store import parts
+from orceval_nb.store.case_tables import CaseTables
+from orceval_nb.store.files import Damaged, numbers_in, read_json, writing
+from orceval_nb.store.manifest import Manifest, RunStatus, State, Totals
+from orceval_nb.store.rows import Row, RowRecord, grade_of, trace_of
+from orceval_nb.store.tables import records_of
+from orceval_nb.trace import Trace
+
+MANIFEST, STATE, LOCK, STARTED, CANCEL = "manifest.json", "state.json", "lock", "started", "cancel"
+_TRIES = 5
+
+
+def versions_in(folder: Path) -> list[int]:
+    """The versions of an evaluation. A deleted one leaves its folder, so that its number is never reused."""
+    return [version for version in numbers_in(folder) if (folder / str(version) / MANIFEST).exists()]
+
+
+class StoredRun:
+    """One version of an evaluation."""
+
+    def __init__(self, folder: Path, case_tables: CaseTables) -> None:
+        self.folder = folder
+        self.manifest = read_json(folder / MANIFEST, Manifest)
+        self._case_tables = case_tables
+        self._done: State | None = None
+
+    @property
+    def label(self) -> str:
+        """For example "triage v2"."""
+        return f"{self.manifest.name} v{self.manifest.version}"
+
+    @property
+    def versions(self) -> list[int]:
+        """Every version of this evaluation, oldest first."""
+        return versions_in(self.folder.parent)
+
+    @property
+    def state(self) -> State:
+        """The state as it is now. A run that says it is running, but that no process holds, was interrupted."""
+        if self._done:
+            return self._done
+        if not (self.folder / MANIFEST).exists():
+            raise Error(f"{self.label} was deleted.")
+        state = read_json(self.folder / STATE, State)
+        if state.status == "running":
+            try:
+                with FileLock(self.folder / LOCK, timeout=0):
+                    state = read_json(self.folder / STATE, State)
+            except Timeout:
+                return state
+        if state.status == "running":
+            return State("interrupted", "Its process ended before it did.", None, state.budget_usd)
+        if state.status == "done":
+            self._done = state
+        return state
+
+    @property
+    def status(self) -> RunStatus:
+        """running, done, stopped or interrupted."""
+        return self.state.status
+
+    @property
+    def reason(self) -> str | None:
+        """Why the run stopped before its end."""
+        return self.state.reason
+
+    @property
+    def totals(self) -> Totals:
+        """The counts so far."""
+        return self.state.totals or count(self.scan())
+
+    def parts(self) -> list[parts.Part]:
+        """The files that hold the rows."""
+        done = self.status == "done"
+        found = parts.parts_in(self.folder)
+        if done and not found:
+            raise Damaged(self.folder, "its table of rows is missing")
+        return found
+
+    def scan(self) -> pl.LazyFrame:
+        """The rows saved so far, in no promised order."""
+        for _ in range(_TRIES - 1):
+            try:
+                return parts.scan(self.parts())
+            except (FileNotFoundError, Damaged):
+                continue  # A merge may have come between the listing and the opening.
+        return parts.scan(self.parts())
+
+    @functools.cached_property
+    def _cases(self) -> list[Case]:
+        return self._case_tables.load(self.manifest.cases_key)
+
+    def cases(self) -> list[Case]:
+        """The dataset as the run saw it, with any cases that it left out."""
+        return self._cases
+
+    def case(self, case_id: str) -> Case:
+        """One case as the run saw it."""
+        for case in self._case_tables.load(self.manifest.cases_key, str(case_id)):
+            return case
+        raise self._no_case(case_id)
+
+    def rows(self, where: pl.Expr | bool = True) -> Iterator[Row]:
+        """The rows, whole, a batch in memory at a time."""
+        for record in records_of(self.scan().filter(where), RowRecord):
+            yield Row(
+                record.case_id, record.repeat, trace_of(record, self.manifest.target_name), grade_of(record)
+            )
+
+    def traces(self) -> Iterator[tuple[str, int, Trace]]:
+        """The case id, repeat and execution of every row, without the cost of reading its grading."""
+        for record in records_of(self.scan().with_columns(verdicts=pl.lit([])), RowRecord):
+            yield record.case_id, record.repeat, trace_of(record, self.manifest.target_name)
+
+    def rows_of(self, case_id: str) -> list[Row]:
+        """The rows of one case, by repeat."""
+        rows = sorted(self.rows(pl.col("case_id") == str(case_id)), key=lambda row: row.repeat)
+        if not rows:
+            raise self._no_case(case_id)
+        return rows
+
+    def _no_case(self, case_id: str) -> Error:
+        return not_found(
+            self.label, "case", case_id, self.scan().select("case_id").unique().collect()["case_id"]
+        )
+
+    def ask_to_stop(self) -> None:
+        """Leave word for whichever process is running this."""
+        with writing(self.folder / CANCEL):
+            (self.folder / CANCEL).touch()
+
+
+def count(rows: pl.LazyFrame) -> Totals:
+    """The totals of a table of rows."""
+    cost = pl.col("cost_usd")
+    cost_is_known = cost.is_not_null().any() & ~(pl.col("used_model") & cost.is_null()).any()
+    counts = rows.select(
+        pl.len(),
+        *(
+            (pl.col("status") == status).sum().alias(status)
+            for status in ("pass", "fail", "error", "unchecked")
+        ),
+        pl.when(cost_is_known).then(cost.sum()).alias("cost"),
+        (cost.sum() + pl.col("judge_cost_usd").sum()).alias("spent"),
+    )
+    return Totals(*counts.collect().row(0))
