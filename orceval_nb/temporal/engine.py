@@ -1,0 +1,130 @@
+"""A workspace's way to Temporal. The SDK is imported only when something is executed or fetched."""
+
+import asyncio
+import builtins
+import importlib
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from orceval_nb.errors import Error
+from orceval_nb.flows.workflow import Workflow
+from orceval_nb.temporal.executor import Executor, Options
+from orceval_nb.trace import Trace
+
+if TYPE_CHECKING:
+    from orceval_nb.flows import Target
+    from orceval_nb.llm import Prices
+    from orceval_nb.temporal.connection import Connection
+    from orceval_nb.temporal.server import EmbeddedServer, Running
+
+
+class Listed(Struct, frozen=True):
+    """An execution in a listing."""
+
+    workflow_id: str
+    workflow_type: str
+    status: str
+    started_at: datetime
+    closed_at: datetime | None
+    task_queue: str
+    url: str | None
+
+
+class Engine:
+    """Uses the server at `address`, else the one in Temporal's environment settings, else an embedded one.
+
+    The embedded server keeps its files in `folder`. `needs_history` says whether an unfinished run still
+    needs them, and is called off the loop.
+    """
+
+    def __init__(
+        self, folder: Path, address: str | None, needs_history: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._folder = folder.absolute()
+        self._address = address
+        self._needs_history = needs_history
+        self._connecting = asyncio.Lock()
+        self._connection: Connection | None = None
+        self._server: EmbeddedServer | None = None
+        self._running: Running | None = None
+
+    async def connect(self) -> "Connection":
+        """The connection, made on first need. An embedded server that has died is started again."""
+        # Shielded, so that an interrupt cannot leave a server that is half started and has no owner.
+        return await asyncio.shield(self._connect())
+
+    async def _connect(self) -> "Connection":
+        async with self._connecting:
+            if self._connection and self._running and not self._running.process():
+                self._connection.abandon()
+            if self._connection is None or self._connection.lost:
+                self._connection = await self._open()
+            return self._connection
+
+    async def _open(self) -> "Connection":
+        await asyncio.to_thread(importlib.import_module, "orceval_nb.temporal.connection")
+        from orceval_nb.temporal.connection import Connection, cluster_settings
+        from orceval_nb.temporal.server import HOST, EmbeddedServer
+
+        if self._server is None and cluster_settings(self._address):
+            return await Connection.to_cluster(self._address)
+        self._server = self._server or EmbeddedServer(self._folder, self._needs_history)
+        running = self._running = await asyncio.to_thread(self._server.join)
+        return await Connection.to_embedded(
+            running.address, f"http://{HOST}:{running.ui_port}", self._server.payloads
+        )
+
+    async def prepare(self, target: "Target", options: Options) -> Executor:
+        """What executes `target`. Whatever can be refused before the first row is refused here."""
+        connection = await self.connect()
+        if isinstance(target, Workflow):
+            from orceval_nb.temporal.workflow_executor import WorkflowExecutor
+
+            return await WorkflowExecutor.start(connection, target, options)
+        from orceval_nb.temporal.flow_executor import FlowExecutor
+
+        return await FlowExecutor.start(connection, target, options)
+
+    async def trace(self, workflow_id: str, prices: "Prices", target: Workflow | None = None) -> Trace:
+        """What a past or running execution did. `target` lends its data converter."""
+        connection = await self.connect()
+        from orceval_nb.temporal.executions import trace_of
+
+        return await trace_of(connection, workflow_id, prices, target.converter() if target else None)
+
+    async def list(self, query: str | None = None, limit: int = 50) -> builtins.list[Listed]:
+        """The newest executions on the server, or those that match a query in Temporal's own syntax."""
+        if limit < 1:
+            raise Error(f"limit must be 1 or more, not {limit}.")
+        connection = await self.connect()
+        from orceval_nb.temporal.executions import described, matching
+
+        if self._server and not query:
+            found = await described(connection, await asyncio.to_thread(self._server.latest_ids, limit))
+        else:
+            found = await matching(connection, query, limit)
+        return [
+            Listed(
+                execution.id,
+                execution.workflow_type,
+                execution.status.name.lower() if execution.status else "running",
+                execution.start_time,
+                execution.close_time,
+                execution.task_queue,
+                connection.url(execution.id),
+            )
+            for execution in found
+        ]
+
+    async def close(self) -> None:
+        """Let go of the server. An embedded one stops when its last user has."""
+        async with self._connecting:
+            if self._connection:
+                self._connection.abandon()
+            if self._server:
+                await asyncio.to_thread(self._server.leave)
+            self._connection = self._server = self._running = None

@@ -1,0 +1,45 @@
+"""What a run asks of Temporal: one execution per row."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
+
+from orceval_nb.trace import ToolCall, Trace
+from orceval_nb.values import Json
+
+if TYPE_CHECKING:
+    from orceval_nb.llm import Prices
+
+
+class Options(Struct, frozen=True):
+    """The settings of a run that reach its executions."""
+
+    live: bool = False
+    timeout: float = 300
+    concurrency: int = 16
+    prices: "Prices" = {}
+    models: str | dict[str, str] | None = None
+    """For a Workflow only. A Flow arrives already overridden."""
+
+
+class Executor(Protocol):
+    """Executes one target, under one set of options."""
+
+    async def execute(self, workflow_id: str, input: Json, recorded_calls: Sequence[ToolCall]) -> Trace:
+        """Execute once. Cancelling the task stops the execution on the server.
+
+        A failure of this row is a Trace with its status and root cause. Only ServerLost is raised, or Halt
+        for what every row would meet.
+        """
+
+    async def recover(self, workflow_id: str) -> Trace | None:
+        """Settle an execution that an interrupted run had started.
+
+        If it closed by itself, this is its Trace. Otherwise it is stopped: if a tool that writes may have
+        started, the result is a failed Trace whose error starts "outcome unknown", and if not, None, which
+        means that the row can run again under a new id.
+        """
+
+    async def close(self) -> None:
+        """Stop whatever was started for these executions."""
