@@ -1,0 +1,22 @@
+"""Calls to models: the only importer of litellm, which is loaded on first use."""
+
+from orceval_nb.llm.calls import Reply, RequestedCall, complete, embed
+from orceval_nb.llm.prices import Price, Prices, has_price, price_of
+from orceval_nb.llm.providers import check_model, provider_of
+from orceval_nb.llm.throttle import set_rate_limit
+from orceval_nb.llm.usage import usage_of
+
+__all__ = [
+    "Price",
+    "Prices",
+    "Reply",
+    "RequestedCall",
+    "check_model",
+    "complete",
+    "embed",
+    "has_price",
+    "price_of",
+    "provider_of",
+    "set_rate_limit",
+    "usage_of",
+]

@@ -1,0 +1,114 @@
+"""Chat completions and embeddings, with their usage and timing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from orceval_nb import keys
+from orceval_nb.errors import Error
+from orceval_nb.llm.loading import loaded
+from orceval_nb.llm.prices import Prices
+from orceval_nb.llm.providers import request_for
+from orceval_nb.llm.retries import Attempts
+from orceval_nb.llm.usage import usage_of
+from orceval_nb.trace import Usage
+from orceval_nb.values import Json
+
+# Reasoning models need their own thinking back, to carry on after a tool call.
+_CARRIED_ON = ("tool_calls", "thinking_blocks", "reasoning_content", "reasoning_items")
+
+
+class RequestedCall(Struct, frozen=True):
+    """A tool call that a model asks for. `arguments` is its text, which need not be valid JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Reply(Struct, frozen=True):
+    """A model's answer."""
+
+    text: str | None
+    tool_calls: list[RequestedCall]
+    message: dict[str, Json]
+    """The answer in the form to append to a chat."""
+    finish_reason: str | None
+    usage: Usage
+    latency_ms: float
+    """The provider's time, on the attempt that was answered."""
+    wait_ms: float
+    """The time before that attempt: rate limits, failed attempts and the pauses after them."""
+
+
+async def complete(
+    model: str,
+    messages: Sequence[Mapping[str, Json]],
+    *,
+    prices: Prices,
+    api_base: str | None = None,
+    timeout: float = 300,
+    tools: Sequence[Json] | None = None,
+    schema: Json = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Reply:
+    """Ask a model. `tools` are in OpenAI's form, and `schema` is a JSON Schema that the reply is asked to fit.
+
+    Waits for a rate limit do not count toward `timeout`. Raises Halt for a fault that every call would
+    meet, such as a wrong key, and Error for any other.
+    """
+    await loaded()
+    request = request_for(model, api_base, settings or {}) | {"messages": [dict(turn) for turn in messages]}
+    if tools:
+        request["tools"] = list(tools)
+    if schema is not None:
+        request["response_format"] = {
+            "type": "json_schema",
+            "json_schema": {"name": "output", "schema": schema},
+        }
+    attempts = Attempts("acompletion", request, timeout)
+    response = await attempts.response()
+    if not response.choices:
+        raise Error(f"Model {model!r} sent a reply with no message in it.")
+    choice = response.choices[0]
+    said = choice.message.model_dump(exclude_none=True)
+    message = keys.scrub_json(
+        {"role": "assistant", "content": said.get("content")}
+        | {name: said[name] for name in _CARRIED_ON if said.get(name)}
+    )
+    calls = [
+        RequestedCall(call["id"], call["function"].get("name", ""), call["function"].get("arguments", ""))
+        for call in message.get("tool_calls", [])
+    ]
+    usage = _usage(response, model, prices)
+    if usage.completion_tokens == 0 and (message["content"] or calls):
+        usage = Usage(usage.prompt_tokens)  # The count was missing, and litellm wrote 0.
+    return Reply(
+        message["content"], calls, message, choice.finish_reason, usage, attempts.latency_ms, attempts.wait_ms
+    )
+
+
+async def embed(
+    model: str,
+    texts: Sequence[str],
+    *,
+    prices: Prices,
+    api_base: str | None = None,
+    timeout: float = 300,
+    settings: Mapping[str, Any] | None = None,
+) -> tuple[list[list[float]], Usage]:
+    """One vector for each text, in order, and what they used. It retries and raises as `complete` does."""
+    await loaded()
+    request = request_for(model, api_base, settings or {}) | {"input": list(texts)}
+    response = await Attempts("aembedding", request, timeout).response()
+    vectors = [item["embedding"] for item in sorted(response.data, key=lambda item: item["index"])]
+    if len(vectors) != len(texts):
+        raise Error(f"Model {model!r} sent {len(vectors)} embeddings for {len(texts)} texts.")
+    return vectors, _usage(response, model, prices)
+
+
+def _usage(response: Any, model: str, prices: Prices) -> Usage:
+    reported = response.get("usage")
+    counts = reported.model_dump(exclude_none=True) if reported else None
+    return usage_of(counts, model, prices, tier=response.get("service_tier")) or Usage()

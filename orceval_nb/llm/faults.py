@@ -1,0 +1,89 @@
+"""What a failed call means: whether to try again, and what to tell the user."""
+
+import contextlib
+import email.utils
+import enum
+import math
+import re
+import time
+from collections.abc import Iterator
+
+from orceval_nb import keys
+from orceval_nb.errors import Error, describe
+from orceval_nb.values import clip
+
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|exceeded your current quota", re.IGNORECASE)
+_BAD_KEY = re.compile(
+    r"(invalid|incorrect|expired).{0,12}(key|token)|(key|token).{0,12}(invalid|not valid)", re.I
+)
+_LITELLM_PREFIXES = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+)? ?[-:] )+")
+# Providers echo a wrong key with its middle starred out.
+_MASKED_KEY = re.compile(r"\b[\w-]{3,40}\*{4,}[\w-]{2,8}")
+
+
+class Kind(enum.Enum):
+    """The kinds of failure that are handled differently."""
+
+    WRONG_KEY = enum.auto()
+    NO_CREDIT = enum.auto()
+    RATE_LIMIT = enum.auto()
+    UNREACHABLE = enum.auto()
+    SERVER = enum.auto()
+    REQUEST = enum.auto()
+
+
+class Fault:
+    """One failed attempt. `text` is safe to show."""
+
+    def __init__(self, error: Exception) -> None:
+        causes = list(_causes(error))
+        self.status: int | None = getattr(error, "status_code", None)
+        own = next((cause for cause in causes if isinstance(cause, Error)), None)
+        text = str(own) if own else _LITELLM_PREFIXES.sub("", str(error).partition("\nTraceback")[0])
+        self.text = _MASKED_KEY.sub(keys.HIDDEN, clip(keys.scrub(text.strip() or describe(error)), 1000))
+        self.retry_after = _retry_after(error)
+        details = " ".join(f"{cause} {getattr(cause, 'body', '')}" for cause in causes)
+        # litellm reports a refused connection as a 500.
+        unreachable = any(
+            isinstance(cause, OSError) and not isinstance(cause, TimeoutError) for cause in causes
+        )
+        self.kind = Kind.REQUEST if own else Kind.UNREACHABLE if unreachable else _kind(self.status, details)
+
+
+def _kind(status: int | None, details: str) -> Kind:
+    if status == 401 or (status == 403 and _BAD_KEY.search(details)):
+        return Kind.WRONG_KEY
+    # Google words its limits per minute as a quota too.
+    if status == 402 or (
+        status in (400, 429) and _NO_CREDIT.search(details) and "RESOURCE_EXH" not in details
+    ):
+        return Kind.NO_CREDIT
+    # A request larger than a whole minute's allowance gets a 429 that no wait will cure.
+    if status in (429, 529) and "Request too large" not in details:
+        return Kind.RATE_LIMIT
+    return Kind.SERVER if status is not None and (status >= 500 or status == 408) else Kind.REQUEST
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        yield cause
+        cause = cause.__cause__ or cause.__context__
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that the provider asked us to wait, or 0."""
+    given = getattr(error, "litellm_response_headers", None) or {}
+    headers = {name.lower(): value for name, value in given.items()}
+    readers = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    )
+    for read in readers:
+        with contextlib.suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(read())):  # type: ignore[no-untyped-call]
+                return max(seconds, 0)
+    return 0

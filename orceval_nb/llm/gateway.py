@@ -1,0 +1,93 @@
+"""Everything that touches litellm. Reach it through `loading`, which sets the environment first."""
+
+import asyncio
+import datetime
+import inspect
+import time
+from typing import Any
+
+import litellm
+from litellm.litellm_core_utils.litellm_logging import Logging
+
+from orceval_nb.errors import Error
+from orceval_nb.llm import stand_ins
+
+litellm.suppress_debug_info = True
+litellm.disable_hf_tokenizer_download = True
+
+SETTINGS = frozenset(inspect.signature(litellm.acompletion).parameters)
+
+# Retries are made in one place, which is not here, and a cache would answer a repeat without the model.
+_FIXED = {"max_retries": 0, "num_retries": 0, "caching": False, "cache": {"no-cache": True, "no-store": True}}
+# Longer than any row, whose own timeout applies. It is constant because litellm keeps a client per value.
+_TIMEOUT_SECONDS = 86_400
+
+
+class _Stopwatch(Logging):  # type: ignore[misc]
+    """Takes the place of litellm's log of a call, which costs more CPU than the call itself.
+
+    We price calls ourselves, and callbacks that other code has registered must not receive cases.
+    """
+
+    def __init__(self, request: dict[str, Any], call_type: str) -> None:
+        now = datetime.datetime.now()
+        super().__init__(request["model"], request.get("messages", []), False, call_type, now, "", "")
+        self._sent = time.perf_counter()
+        self._answered: float | None = None
+
+    @property
+    def milliseconds(self) -> float:
+        """The time of the HTTP exchange, or the nearest to it that the provider's handler reports."""
+        around = ((self._answered or time.perf_counter()) - self._sent) * 1000
+        return float(self.model_call_details.get("llm_api_duration_ms") or around)
+
+    def pre_call(self, *_: Any, **__: Any) -> None:
+        self._sent = time.perf_counter()
+
+    def post_call(self, *_: Any, **__: Any) -> None:
+        self._answered = time.perf_counter()
+
+    def _skip(self, *_: Any, **__: Any) -> None:
+        return None
+
+    async def _skip_async(self, *_: Any, **__: Any) -> None:
+        return None
+
+    response_cost_calculator = claim_async_success_log = success_handler = failure_handler = _skip
+    handle_sync_success_callbacks_for_async_calls = _skip
+    async_success_handler = async_failure_handler = _skip_async
+
+
+async def send(call_type: str, request: dict[str, Any]) -> tuple[Any, float]:
+    """One attempt at "acompletion" or "aembedding": the response, and the provider's time in milliseconds."""
+    stopwatch = _Stopwatch(request, call_type)
+    settings = {"timeout": _TIMEOUT_SECONDS, **request, **_FIXED, "litellm_logging_obj": stopwatch}
+    return await getattr(litellm, call_type)(**settings), stopwatch.milliseconds
+
+
+def provider(model: str, api_base: str | None, named: str | None) -> str | None:
+    """litellm's name for the provider of a model, or None if it knows none."""
+    try:
+        return str(litellm.get_llm_provider(model, custom_llm_provider=named, api_base=api_base)[1])
+    except litellm.BadRequestError:
+        return None
+
+
+def missing_variables(model: str) -> list[str]:
+    """The environment variables that the model's provider reads, if they are not set."""
+    return list(litellm.validate_environment(model)["missing_keys"])
+
+
+class _StandIns(litellm.CustomLLM):  # type: ignore[misc]
+    async def acompletion(self, model: str, messages: Any, optional_params: Any, **_: Any) -> Any:
+        try:
+            answer = stand_ins.answer(model, messages, optional_params)
+        except Error as refusal:
+            raise litellm.BadRequestError(str(refusal), model, stand_ins.PROVIDER) from refusal
+        await asyncio.sleep(answer.seconds)
+        choice = {"message": answer.message, "finish_reason": answer.finish_reason}
+        return litellm.ModelResponse(model=model, choices=[choice], usage=answer.usage)
+
+
+litellm.custom_provider_map.append({"provider": stand_ins.PROVIDER, "custom_handler": _StandIns()})
+litellm.utils.custom_llm_setup()

@@ -1,0 +1,86 @@
+"""What tokens cost: the user's price if there is one, else the list that comes with litellm."""
+
+import functools
+import importlib.util
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from orceval_nb.llm import stand_ins
+from orceval_nb.values import loads
+
+_MILLION = 1_000_000
+_LONG_PROMPT_RATE = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
+
+
+class Price(Struct, frozen=True):
+    """Dollars per million tokens. Reading and writing a prompt cache cost as much as input unless given."""
+
+    input: float
+    output: float
+    cached_input: float | None = None
+    cache_write: float | None = None
+
+    def cost(self, fresh: int, cached: int, written: int, completion: int) -> float:
+        """Dollars for the three kinds of prompt token and the completion's."""
+        return (
+            fresh * self.input
+            + cached * (self.input if self.cached_input is None else self.cached_input)
+            + written * (self.input if self.cache_write is None else self.cache_write)
+            + completion * self.output
+        ) / _MILLION
+
+
+Prices = Mapping[str, Price]
+
+
+def has_price(model: str, prices: Prices) -> bool:
+    """Whether calls to this model can be costed."""
+    return price_of(model, prices) is not None
+
+
+def price_of(model: str, prices: Prices, *, prompt_tokens: int = 0, tier: str | None = None) -> Price | None:
+    """The price of a model, or None if it is unknown. A listed one can depend on length and service tier."""
+    # A workflow reports "gpt-4o" for what a flow calls "openai/gpt-4o".
+    for name in (model, model.removeprefix("openai/"), f"openai/{model}"):
+        if name in prices:
+            return prices[name]
+    if stand_in := stand_ins.MODELS.get(model):
+        return Price(stand_in.input_price, stand_in.output_price)
+    entry, thresholds = _listing(model)
+    passed = [f"_above_{thousands}k_tokens" for thousands in thresholds if prompt_tokens > thousands * 1000]
+    suffixes = [length + service for length in (*passed, "") for service in (f"_{tier}", "")]
+
+    def rate(name: str) -> float | None:
+        found = (entry[name + suffix] for suffix in suffixes if entry.get(name + suffix) is not None)
+        return next((float(per_token) * _MILLION for per_token in found), None)
+
+    input_rate, output_rate = rate("input_cost_per_token"), rate("output_cost_per_token")
+    # The list has 0 for models that are paid for in some other way.
+    if not input_rate or (output_rate is None and entry["mode"] != "embedding"):
+        return None
+    cache_rates = rate("cache_read_input_token_cost"), rate("cache_creation_input_token_cost") or None
+    return Price(input_rate, output_rate or 0.0, *cache_rates)
+
+
+@functools.cache
+def _listing(model: str) -> tuple[dict[str, Any], list[int]]:
+    """The model's entry, and the prompt lengths at which its rates rise, in thousands and longest first."""
+    provider, _, name = model.partition("/")
+    entry = _price_list().get(model) or _price_list().get(name, {})
+    if model not in _price_list() and not entry.get("litellm_provider", "").startswith(provider):
+        entry = {}
+    thresholds = [int(found[1]) for found in map(_LONG_PROMPT_RATE.fullmatch, entry) if found]
+    return {"mode": None} | entry, sorted(thresholds, reverse=True)
+
+
+@functools.cache
+def _price_list() -> dict[str, dict[str, Any]]:
+    # Read as a file, so that pricing a workflow's usage does not cost an import of litellm.
+    package = importlib.util.find_spec("litellm")
+    assert package is not None
+    path = Path(str(package.origin)).with_name("model_prices_and_context_window_backup.json")
+    return dict(loads(path.read_bytes()))

@@ -1,0 +1,108 @@
+"""The one place that tries a model call again."""
+
+import asyncio
+import random
+import time
+from typing import Any
+
+from orceval_nb.errors import Error, Halt
+from orceval_nb.llm.faults import Fault, Kind
+from orceval_nb.llm.loading import load
+from orceval_nb.llm.providers import provider_of
+from orceval_nb.llm.throttle import throttle_of
+
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 20
+SERVER_ATTEMPTS = 4
+SILENCE_SECONDS = 120
+"""How long a model may refuse every call before the run stops: two of the usual one-minute windows."""
+PATIENCE_SECONDS = 600
+"""How long one call is tried again while other calls get through."""
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Attempts:
+    """One call, through as many attempts as it takes. Only the time in requests counts toward `timeout`."""
+
+    def __init__(self, call_type: str, request: dict[str, Any], timeout: float) -> None:
+        self.latency_ms = 0.0
+        self.wait_ms = 0.0
+        self._call_type, self._request, self._timeout = call_type, request, timeout
+        self._model, self._api_base = request["model"], request.get("api_base")
+        self._throttle = throttle_of(self._model, self._api_base, asyncio.get_running_loop())
+        self._tokens = len(str(request.get("messages") or request.get("input"))) // _CHARACTERS_PER_TOKEN
+        self._began = time.monotonic()
+        self._worked = 0.0
+        self._failures = 0
+        self._refusals = 0
+        self._first_refusal: float | None = None
+
+    async def response(self) -> Any:
+        """litellm's response. Raises Halt for what every call would meet, and otherwise Error."""
+        while isinstance(outcome := await self._attempt(), Fault):
+            await asyncio.sleep(self._pause_after(outcome))
+        return outcome
+
+    async def _attempt(self) -> Any:
+        async with self._throttle.slot(self._tokens):
+            started = time.monotonic()
+            self.wait_ms = (started - self._began) * 1000
+            try:
+                async with asyncio.timeout(self._timeout - self._worked):
+                    response, self.latency_ms = await load().send(self._call_type, self._request)
+            except TimeoutError:
+                raise Error(
+                    f"Model {self._model!r} timed out: no answer within {self._timeout:.3g} s."
+                ) from None
+            except Exception as error:
+                fault = Fault(error)
+                if fault.kind is Kind.RATE_LIMIT:
+                    self._throttle.refused()
+                else:
+                    self._worked += time.monotonic() - started
+                return fault
+            used = getattr(response.get("usage"), "total_tokens", None) or self._tokens
+            self._throttle.answered(used - self._tokens)
+            return response
+
+    def _pause_after(self, fault: Fault) -> float:
+        """How long to wait before the next attempt. Raises if there is to be none."""
+        model = f"model {self._model!r} at {provider_of(self._model, self._api_base)}"
+        if fault.kind is Kind.WRONG_KEY:
+            source = "the provider's environment variable"
+            if self._request.get("api_key", "none") != "none":
+                source = "api_key= (the last one given for this provider is used)"
+            raise Halt(
+                f"The key for {model} was refused. Correct it in {source}. The server said: {fault.text}"
+            )
+        if fault.kind is Kind.NO_CREDIT:
+            raise Halt(f"The quota or credit for {model} is used up. Add more, then resume. {fault.text}")
+        if fault.kind is Kind.REQUEST:
+            raise Error(f"The request to {model} was refused: {fault.text}")
+        if fault.kind is Kind.RATE_LIMIT:
+            self._refusals += 1
+            self._check_patience(model, fault)
+        else:
+            self._failures += 1
+            if self._failures == SERVER_ATTEMPTS or fault.retry_after > SILENCE_SECONDS:
+                if fault.kind is Kind.UNREACHABLE:
+                    raise Error(f"Cannot connect to {model}. Is it running, at that address? {fault.text}")
+                raise Error(
+                    f"The {model} failed (HTTP {fault.status}, attempt {self._failures}): {fault.text}"
+                )
+        backoff = min(
+            FIRST_PAUSE_SECONDS * 2.0 ** (self._refusals + self._failures - 1), LONGEST_PAUSE_SECONDS
+        )
+        # At random, so that calls refused together do not come back together.
+        return max(
+            fault.retry_after + random.uniform(0, FIRST_PAUSE_SECONDS), backoff * random.uniform(0.5, 1)
+        )
+
+    def _check_patience(self, model: str, fault: Fault) -> None:
+        self._first_refusal = self._first_refusal or time.monotonic()
+        seconds = time.monotonic() + fault.retry_after - self._first_refusal
+        if seconds > SILENCE_SECONDS and self._throttle.last_answer < self._first_refusal:
+            raise Halt(f"The {model} is rate-limited for {seconds:.0f} s or more. Resume later. {fault.text}")
+        if seconds > PATIENCE_SECONDS:
+            raise Error(f"The {model} kept this call rate-limited for {seconds:.0f} s or more: {fault.text}")
