@@ -1,0 +1,41 @@
+"""Agreement between two raters, and a pass rate corrected for a judge's mistakes."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Final
+
+import numpy as np
+
+from orceval_nb.analysis.statistics import ALPHA
+
+_DRAWS: Final = 4000
+
+
+def kappa(first: Sequence[Hashable], second: Sequence[Hashable]) -> float | None:
+    """Cohen's kappa: 1 is full agreement and 0 is chance. None if both always give the one same answer."""
+    size, firsts, seconds = len(first), Counter(first), Counter(second)
+    by_chance = sum(count * seconds[answer] for answer, count in firsts.items())
+    agreed = size * sum(one == other for one, other in zip(first, second, strict=True))
+    return (agreed - by_chance) / (size**2 - by_chance) if by_chance < size**2 else None
+
+
+def corrected_rate(
+    groups: Sequence[tuple[float, float, float]], ungraded: float
+) -> tuple[float, tuple[float, float]] | None:
+    """The share of cases that people would pass and its 95% interval, in percent.
+
+    A group is the cases that got one verdict from the judge: (how many, labelled pass, labelled fail). Each
+    group counts by its size, so it does not matter that people label more of one than of another. The
+    `ungraded` cases count as not passed. None if a group that has cases has no label.
+    """
+    present = [group for group in groups if group[0]]
+    if not present or any(not passes + fails for _, passes, fails in present):
+        return None
+    sizes, passes, fails = np.array(present, float).T
+    rate = 100 * float(sizes @ (passes / (passes + fails)) / (sizes.sum() + ungraded))
+    # The cases and the labels are both samples: draw each from its posterior, under Jeffreys' prior.
+    random = np.random.default_rng(0)
+    shares = random.dirichlet([*(sizes + 0.5), ungraded], _DRAWS)[:, :-1]
+    draws = 100 * (shares * random.beta(passes + 0.5, fails + 0.5, shares.shape)).sum(axis=1)
+    low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2])
+    return rate, (min(rate, float(low)), max(rate, float(high)))

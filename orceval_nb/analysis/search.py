@@ -1,0 +1,136 @@
+"""Finds a cheap choice of models without running every combination. It knows nothing of runs or models.
+
+A third of the cases explore. First each step's other models race the baseline, one change at a time. Then
+the cheapest combinations of the survivors race. The other cases confirm the finalists, which they did not pick.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Final, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Picks: TypeAlias = tuple[int, ...]
+"""For each step, the position of its model in that step's list. All zeros is the baseline."""
+
+FEWEST_CASES: Final = 12
+_FIRST_ROUND: Final = 20
+# Shares of the margin that a finalist may be seen to lose: a safe one, a middling one and a bold one.
+_ALLOWANCES: Final = (0.0, 0.3, 0.6)
+_COMBINATIONS_PER_ALLOWANCE: Final = 2
+
+
+class Round(NamedTuple):
+    """Run these choices on the first `cases` cases. What has run before does not run again."""
+
+    choices: list[Picks]
+    cases: int
+
+
+class Seen(NamedTuple):
+    """How one choice did on the first cases."""
+
+    rates: NDArray[np.float64]
+    """Each case's pass fraction."""
+    cost: float
+    """The mean cost of a case: infinite when it is unknown."""
+    broke_critical: bool = False
+
+
+class _Standing(NamedTuple):
+    loss: float
+    error: float
+    saving: float
+
+
+def exploring_cases(cases: int) -> int:
+    """How many of the cases pick the finalists. The rest are held out to confirm them."""
+    return cases // 3
+
+
+class Search:
+    """One search. Its driver runs each of `rounds()`, and `seen(picks, cases)` then reports on it.
+
+    It keeps no results of its own, so that a stopped search is resumed by going through its rounds again.
+    """
+
+    def __init__(
+        self, models_per_step: Sequence[int], cases: int, margin: float, seen: Callable[[Picks, int], Seen]
+    ) -> None:
+        self._sizes, self._cases, self._margin, self._seen = models_per_step, cases, margin, seen
+        self._standings: dict[Picks, _Standing] = {}
+        self.baseline: Picks = (0,) * len(models_per_step)
+        self.dropped: dict[Picks, str] = {}
+        """Why each choice that ran is not a finalist."""
+        self.finalists: list[Picks] = []
+        """Set before the last round, which runs them on every case."""
+
+    def rounds(self) -> Generator[Round]:
+        """The rounds, each decided from the results of those before."""
+        swaps = [self._swap(step, model) for step, size in enumerate(self._sizes) for model in range(1, size)]
+        yield from self._race(swaps)
+        yield from self._race(self._combinations())
+        self.finalists = self._cheapest(self._standings, per_allowance=1)
+        if self._standings and not self.finalists:
+            self.finalists = [min(self._standings, key=lambda picks: self._standings[picks].loss)]
+        for picks in self._standings.keys() - self.finalists:
+            self.dropped[picks] = "another choice was cheaper or safer"
+        if self.finalists:
+            yield Round([self.baseline, *self.finalists], self._cases)
+
+    def _swap(self, step: int, model: int) -> Picks:
+        return (*self.baseline[:step], model, *self.baseline[step + 1 :])
+
+    def _race(self, racing: list[Picks]) -> Generator[Round]:
+        """Doubles the cases, dropping the hopeless, and records the standing of those that last."""
+        last, cases = exploring_cases(self._cases), _FIRST_ROUND
+        while racing:
+            cases = last if cases > last * 2 / 3 else cases
+            yield Round([self.baseline, *racing], cases)
+            baseline = self._seen(self.baseline, cases)
+            standings = {picks: self._standing(picks, baseline) for picks in racing}
+            lasting = {picks: standing for picks, standing in standings.items() if standing}
+            if cases == last:
+                self._standings |= lasting
+                return
+            racing, cases = list(lasting), cases * 2
+
+    def _standing(self, picks: Picks, baseline: Seen) -> _Standing | None:
+        seen = self._seen(picks, len(baseline.rates))
+        losses = baseline.rates - seen.rates
+        # The added case keeps one or two early failures from looking certain.
+        error = math.sqrt(float(np.square(losses - losses.mean()).sum()) + 1) / len(losses)
+        standing = _Standing(float(losses.mean()), error, baseline.cost - seen.cost)
+        if seen.broke_critical:
+            self.dropped[picks] = "it broke a critical case"
+        elif standing.loss - standing.error > self._margin:
+            self.dropped[picks] = f"it was {100 * standing.loss:.0f} points behind"
+        elif not math.isfinite(standing.saving):
+            self.dropped[picks] = "its saving is unknown"
+        elif standing.saving <= 0:
+            self.dropped[picks] = "it was no cheaper"
+        return None if picks in self.dropped else standing
+
+    def _combinations(self) -> list[Picks]:
+        """The combinations that would be best if the steps' losses and savings added up."""
+        options = [
+            [0, *(model for model in range(1, size) if self._swap(step, model) in self._standings)]
+            for step, size in enumerate(self._sizes)
+        ]
+        guesses = {}
+        for picks in itertools.product(*options):
+            parts = [self._standings[self._swap(step, model)] for step, model in enumerate(picks) if model]
+            if len(parts) > 1:
+                guesses[picks] = _Standing(sum(p.loss for p in parts), 0, sum(p.saving for p in parts))
+        return self._cheapest(guesses, _COMBINATIONS_PER_ALLOWANCE)
+
+    def _cheapest(self, standings: dict[Picks, _Standing], per_allowance: int) -> list[Picks]:
+        by_saving = sorted(standings, key=lambda picks: -standings[picks].saving)
+
+        def within(allowance: float) -> Iterable[Picks]:
+            fitting = (picks for picks in by_saving if standings[picks].loss <= allowance * self._margin)
+            return itertools.islice(fitting, per_allowance)
+
+        return list(dict.fromkeys(picks for allowance in _ALLOWANCES for picks in within(allowance)))
