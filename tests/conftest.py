@@ -3,6 +3,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import orceval_nb as oe
+
+pytest_plugins = ["tests.browser_fixtures", "tests.model_server", "tests.temporal_fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -14,3 +18,17 @@ def public_data():
     if not PUBLIC_DATA.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return PUBLIC_DATA
+
+
+@pytest.fixture
+def ws(tmp_path, temporal_address):
+    """A workspace on the server that the tests share."""
+    with oe.Workspace(tmp_path / "my evals", temporal=temporal_address) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def embedded_ws(tmp_path):
+    """A workspace that starts its own server, if it needs one."""
+    with oe.Workspace(tmp_path / "my evals") as workspace:
+        yield workspace

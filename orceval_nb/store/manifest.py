@@ -24,6 +24,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """Anything but `evaluation` is a side run, made in aid of another."""
     parent: int | None = None
     """The version whose rows this one regrades or retries."""
+    retried: bool = False
+    """Whether it keeps its parent's rows, but for the errors."""
     target: dict[str, Json] | None = None
     """As it ran, with any overrides."""
     given_target: dict[str, Json] | None = None

@@ -80,6 +80,11 @@ class StoredRun:
         """The counts so far."""
         return self.state.totals or count(self.scan())
 
+    @property
+    def has_executions_in_doubt(self) -> bool:
+        """Whether a resume would need Temporal's history, to learn what became of rows that had started."""
+        return (self.folder / STARTED).exists()
+
     def parts(self) -> list[parts.Part]:
         """The files that hold the rows."""
         done = self.status == "done"

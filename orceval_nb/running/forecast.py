@@ -1,0 +1,69 @@
+"""What a run would cost, before it is paid for."""
+
+import dataclasses
+
+import polars as pl
+
+from orceval_nb import llm
+from orceval_nb.analysis.tables import counted
+from orceval_nb.running.context import Context
+from orceval_nb.running.plan import Plan
+from orceval_nb.store import StoredRun
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Forecast:
+    """The likely cost of a run, judges included. `cost_usd` is None where that is unknown."""
+
+    rows: int
+    cost_usd: float | None
+    basis: str
+
+    def __repr__(self) -> str:
+        cost = "at an unknown cost" if self.cost_usd is None else f"for about ${self.cost_usd:,.4g}"
+        return f"{counted(self.rows, 'row')} {cost}: {self.basis}."
+
+
+def forecast(context: Context, plan: Plan, basis: StoredRun | None = None) -> Forecast:
+    """Scale the cost of `basis`, by default the last run of the same evaluation, or else of the same target."""
+    rows = plan.manifest.planned
+    models = plan.target.models() if plan.target else {}
+    basis = basis or _last_run(context, plan)
+    if basis is None:
+        return Forecast(rows, None, "it has not run before; pass trial=5 to measure it on five cases")
+    table = basis.scan().filter(pl.col("execution_status") == "completed")
+    steps = table.select("steps").explode("steps").unnest("steps").filter("used_model")
+    used = steps.group_by("name", "model").agg(
+        pl.when(pl.col(name).is_not_null().all()).then(pl.col(name).sum())
+        for name in ("prompt_tokens", "completion_tokens", "cost_usd")
+    )
+    costs: list[float | None] = []
+    prices = context.prices.current()
+    for step, model, prompt, completion, cost in used.collect().iter_rows():
+        if cost is None or models.get(step, model) != model:
+            tokens = {"prompt_tokens": prompt, "completion_tokens": completion}
+            usage = llm.usage_of(tokens, models.get(step, model), prices)
+            costs.append(usage.cost_usd if usage else None)
+        else:
+            costs.append(cost)
+    judged = table.filter("used_judge").select("judge_cost_usd").collect().to_series()
+    if plan.grader.models(plan.cases):
+        costs.append(float(judged.sum()) if len(judged) and not judged.has_nulls() else None)
+    measured = table.select(pl.len()).collect().item()
+    source = f"{counted(measured, 'row')} of {basis.label}"
+    if not costs:
+        return Forecast(rows, None, f"no model usage was reported by {source}")
+    if None in costs:
+        return Forecast(rows, None, f"a model's price or usage is not known from {source}")
+    return Forecast(rows, sum(filter(None, costs)) / measured * rows, f"scaled from {source}")
+
+
+def _last_run(context: Context, plan: Plan) -> StoredRun | None:
+    runs = [
+        run
+        for run in context.store.runs()
+        if run.manifest.target_name == plan.manifest.target_name and run.totals.rows > run.totals.errors
+    ]
+    return max(
+        runs, key=lambda run: (run.manifest.name == plan.manifest.name, run.manifest.created_at), default=None
+    )

@@ -1,0 +1,150 @@
+"""Making the rows of one run: execute, grade, save."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import time
+from collections.abc import Collection, Iterator
+
+from orceval_nb import background
+from orceval_nb.errors import Error, Halt, ServerLost, describe
+from orceval_nb.running.plan import Plan, Unit
+from orceval_nb.running.pool import OverBudget, Pool
+from orceval_nb.store import Manifest, Row, RunWriter, StoredRun
+from orceval_nb.store.manifest import RunStatus
+from orceval_nb.temporal.executor import Executor
+from orceval_nb.trace import Trace, Usage
+
+_SAVE_EVERY_SECONDS = 0.5
+_MOST_UNSAVED_BYTES = 16_000_000
+# Rows that need no waiting would otherwise keep the loop to themselves.
+_LONGEST_TURN_SECONDS = 0.02
+
+
+def id_prefix(manifest: Manifest) -> str:
+    """How the workflow ids of a run begin. The case's position, the repeat and the attempt follow."""
+    return f"orceval-{manifest.id}-"
+
+
+class Job:
+    """One stretch of work on a run, from its start or a resume until it is done or stops."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        run: StoredRun,
+        writer: RunWriter,
+        executor: Executor | None,
+        pool: Pool,
+        only: Collection[str] | None,
+    ) -> None:
+        self._run, self._writer, self._executor, self._pool = run, writer, executor, pool
+        self._grader = plan.grader
+        saved = writer.saved()
+        self._started = writer.started()
+        self._units: Iterator[Unit] = (
+            unit
+            for unit in plan.units()
+            if (unit.position, unit.repeat) not in saved and (only is None or unit.case.id in only)
+        )
+        self._ending: tuple[RunStatus, str] = ("stopped", "Only some of its rows were asked for.")
+        self._cancelled = False
+        self._workers: list[asyncio.Task[None]] = []
+        self._saving = asyncio.Lock()
+        self._turn_ends = 0.0
+        self.finished = len(saved)
+        self.fault: Error | None = None
+        """What broke the run, unless it was a cancel or its budget."""
+        self.ended: concurrent.futures.Future[None] = background.start(self._work())
+
+    def cancel(self) -> None:
+        """Stop the rows in flight and keep the finished ones. Any thread may call this."""
+        background.start(self._cancel())
+
+    async def _cancel(self) -> None:
+        self._stop("stopped", "It was cancelled.")
+
+    def _stop(self, status: RunStatus, reason: str) -> None:
+        if not self._cancelled:
+            self._cancelled, self._ending = True, (status, reason)
+            for worker in self._workers:
+                worker.cancel()
+
+    def _break(self, fault: Exception) -> None:
+        if not self._cancelled:
+            self.fault = fault if isinstance(fault, Error) else Error(f"Internal error: {describe(fault)}")
+            self.fault.__cause__ = None if self.fault is fault else fault
+            self._stop("stopped" if isinstance(fault, Halt) else "interrupted", str(self.fault))
+
+    async def _work(self) -> None:
+        self._workers = [asyncio.create_task(self._make_rows()) for _ in range(self._pool.concurrency)]
+        while (await asyncio.wait(self._workers, timeout=_SAVE_EVERY_SECONDS))[1]:
+            if self._writer.asked_to_stop:
+                await self._cancel()
+            await self._save()
+        if self._executor:
+            with contextlib.suppress(ServerLost):
+                await self._executor.close()
+        try:
+            async with self._saving:
+                await asyncio.to_thread(self._writer.close, *self._ending)
+        except Error as fault:
+            self.fault = self.fault or fault
+        # A workspace keeps its jobs, which must not keep their cases and workers.
+        self._units, self._executor, self._workers = iter(()), None, []
+
+    async def _save(self) -> None:
+        # Shielded, because a thread cannot be cancelled, and the next save must not begin beside it.
+        await asyncio.shield(self._save_alone())
+
+    async def _save_alone(self) -> None:
+        async with self._saving:
+            try:
+                await asyncio.to_thread(self._writer.save, self._writer.take())
+            except Exception as fault:
+                self._break(fault)
+
+    async def _make_rows(self) -> None:
+        try:
+            for unit in self._units:
+                async with self._pool:
+                    await self._make_row(unit)
+                if self._writer.unsaved_bytes > _MOST_UNSAVED_BYTES:
+                    await self._save()
+                elif time.monotonic() > self._turn_ends:
+                    await asyncio.sleep(0)
+                    self._turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
+        except OverBudget as over:
+            # The rows in flight are paid for, so they finish.
+            if not self._cancelled:
+                self._ending = ("stopped", str(over))
+        except Exception as fault:
+            self._break(fault)
+
+    async def _make_row(self, unit: Unit) -> None:
+        trace = unit.trace or await self._execute(unit)
+        grade = unit.grade or await self._grader.grade(unit.case, trace)
+        if unit.grade is None and self._pool.budget_usd is not None:
+            paid = Usage.total([None if unit.trace else trace.usage, grade.judge_usage])
+            self._pool.charge(paid, failed=grade.status == "error")
+        row = Row(str(unit.case.id), unit.repeat, trace, grade)
+        self._writer.add(unit.position, unit.case, row, self._grader.checks_hash(unit.case))
+        self.finished += 1
+
+    async def _execute(self, unit: Unit) -> Trace:
+        assert self._executor is not None
+        manifest = self._run.manifest
+        row_id = f"{id_prefix(manifest)}{unit.position + 1}-{unit.repeat}"
+        attempts = self._started.pop((unit.position, unit.repeat), 0)
+        if attempts and (trace := await self._executor.recover(f"{row_id}-{attempts}")):
+            return trace
+        if manifest.live:
+            # The note must outlast a power cut, or a tool that writes could run twice.
+            await asyncio.to_thread(
+                self._writer.note_start, unit.position, unit.repeat, attempts + 1, sync=True
+            )
+        else:
+            self._writer.note_start(unit.position, unit.repeat, attempts + 1, sync=False)
+        return await self._executor.execute(
+            f"{row_id}-{attempts + 1}", unit.case.input, unit.case.recorded_calls
+        )

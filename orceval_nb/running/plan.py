@@ -1,0 +1,203 @@
+"""A run that is ready to start. Everything that can be refused is refused while the plan is made."""
+
+import dataclasses
+import datetime
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+from pydantic import Field, StrictBool
+
+from orceval_nb import llm
+from orceval_nb.cases import Case
+from orceval_nb.errors import Error, listed, not_found
+from orceval_nb.evaluators import Evaluator, as_evaluator
+from orceval_nb.flows import Flow, Target, as_target
+from orceval_nb.grading import Grader
+from orceval_nb.library.datasets import Dataset
+from orceval_nb.model import Model
+from orceval_nb.running.context import Context, Originals
+from orceval_nb.store import Manifest, StoredRun
+from orceval_nb.store.files import slug
+from orceval_nb.store.manifest import Purpose
+from orceval_nb.trace import Trace
+from orceval_nb.values import fingerprint
+from orceval_nb.verdict import Grade
+
+CONCURRENCY = 16
+
+
+class Settings(Model):
+    """How to run an evaluation."""
+
+    output: str | None = None
+    repeat: int = Field(1, ge=1, le=1000)
+    live: StrictBool = False
+    cases: Any = None
+    sample: int | None = Field(None, ge=1)
+    models: str | dict[str, str] | None = None
+    prompts: dict[str, str] | None = None
+    concurrency: int = Field(CONCURRENCY, ge=1, le=10_000)
+    timeout: float = Field(300, gt=0, allow_inf_nan=False)
+    budget_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+
+class Unit(Struct, gc=False):
+    """A row to make. One with a trace needs no execution, and one with a grade is kept as it is."""
+
+    position: int
+    case: Case
+    repeat: int
+    trace: Trace | None = None
+    grade: Grade | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A manifest, with the live objects that carry it out."""
+
+    manifest: Manifest
+    originals: Originals
+    target: Target | None
+    """What to execute, overrides applied. None when the outputs are already there."""
+    grader: Grader
+    cases: Sequence[Case]
+    units: Callable[[], Iterator[Unit]]
+    stored: StoredRun | None = None
+    """The run to continue, if this is not a new one."""
+
+    def check_prices(self, prices: llm.Prices) -> None:
+        """Refuse a budget that could not be kept."""
+        models = {*(self.target.models().values() if self.target else ()), *self.grader.models(self.cases)}
+        if unpriced := sorted(model for model in models if not llm.has_price(model, prices)):
+            raise Error(
+                f"budget_usd needs a price for {listed(unpriced)}. "
+                f"Give one in $ per million tokens: ws.prices.set({unpriced[0]!r}, input=..., output=...)."
+            )
+
+
+def plan_evaluation(
+    context: Context,
+    name: str,
+    target: object,
+    dataset: object,
+    evaluators: object = (),
+    *,
+    purpose: Purpose = "evaluation",
+    **settings: Any,
+) -> Plan:
+    """Plan a run that executes `target`, with the settings of `Workspace.evaluate`."""
+    chosen = Settings(**settings)
+    data = context.datasets.of(dataset)
+    case_ids = select_ids(data, chosen)
+    selected = enabled_cases(data.cases, case_ids)
+    given = as_target(target)
+    tracked = context.flows.track(given) if isinstance(given, Flow) else given
+    ran = overridden(tracked, chosen.models, chosen.prompts)
+    checks = evaluators_of(context, evaluators)
+    cases = [case for _, case in selected]
+    grader = checked_grader(context, checks, chosen.output, cases, ran.step_names())
+    manifest = new_manifest(
+        name,
+        data,
+        chosen,
+        checks,
+        kind="executed",
+        purpose=purpose,
+        target=ran.spec(),
+        given_target=None if given.spec() == ran.spec() else given.spec(),
+        target_name=tracked.name,
+        target_version=tracked.version,
+        target_hash=tracked.fingerprint,
+        case_ids=case_ids,
+        planned=len(selected) * chosen.repeat,
+        checks=grader.described(cases),
+    )
+    return Plan(
+        manifest, Originals(given, checks), ran, grader, cases, lambda: units_of(selected, chosen.repeat)
+    )
+
+
+def new_manifest(
+    name: str, dataset: Dataset, settings: Settings, checked_by: Sequence[Evaluator], /, **fields: Any
+) -> Manifest:
+    """The manifest of a run that has no version yet."""
+    slug(name)
+    return Manifest(
+        name=name,
+        **identity(),
+        dataset=dataset.name,
+        dataset_version=dataset.version,
+        cases_key=dataset.key,
+        evaluators=[evaluator.spec() for evaluator in checked_by],
+        **settings.model_dump(exclude={"cases", "sample"}) | fields,
+    )
+
+
+def identity() -> dict[str, Any]:
+    """The fields of a manifest that no two runs share."""
+    return {"id": secrets.token_hex(6), "created_at": datetime.datetime.now(datetime.UTC)}
+
+
+def overridden(target: Target, models: str | dict[str, str] | None, prompts: dict[str, str] | None) -> Target:
+    """The target to execute. A Workflow gets its models through the plugin, as it runs."""
+    if isinstance(target, Flow):
+        return target.overridden(models, prompts) if models is not None or prompts is not None else target
+    if prompts:
+        raise Error(f"prompts= replaces the prompts of a Flow's steps, and {target.name!r} is a Workflow.")
+    return target
+
+
+def evaluators_of(context: Context, given: Any) -> list[Evaluator]:
+    """Evaluators from one or several evaluators, functions or stored names."""
+    several = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return [context.evaluators[item] if isinstance(item, str) else as_evaluator(item) for item in several]
+
+
+def checked_grader(
+    context: Context,
+    evaluators: Sequence[Evaluator],
+    output: str | None,
+    cases: Sequence[Case],
+    step_names: set[str] | None,
+) -> Grader:
+    """A grader that has found nothing to refuse in these cases."""
+    grader = Grader(evaluators, output, context.prices.current())
+    grader.check(cases, step_names)
+    return grader
+
+
+def select_ids(dataset: Dataset, settings: Settings) -> list[str] | None:
+    """The ids that `cases` and `sample` choose, or None if that is every enabled case."""
+    place = f"The dataset {dataset.name!r}" if dataset.name else "The dataset"
+    enabled = [str(case.id) for case in dataset.cases if case.enabled]
+    if not enabled:
+        raise Error(f"{place} has no {'enabled ' if dataset.cases else ''}cases, so there is nothing to run.")
+    ids = enabled
+    if settings.cases is not None:
+        named = [settings.cases] if isinstance(settings.cases, str | int | Case) else settings.cases
+        ids = list(dict.fromkeys(str(item.id if isinstance(item, Case) else item) for item in named))
+        if not ids:
+            raise Error("cases= is empty, so there is nothing to run. Leave it out to run every case.")
+        for case_id in sorted(set(ids).difference(enabled)):
+            if any(case.id == case_id for case in dataset.cases):
+                raise Error(f"The case {case_id!r} is disabled. Enable it, or leave it out of cases=.")
+            raise not_found(place, "case", case_id, enabled)
+    if settings.sample is not None:
+        # By hash, so that a sample barely changes when the dataset is reordered or grows.
+        ids = sorted(ids, key=fingerprint)[: settings.sample]
+    return None if len(ids) == len(enabled) else ids
+
+
+def enabled_cases(cases: Sequence[Case], case_ids: Iterable[str] | None) -> list[tuple[int, Case]]:
+    """The cases to run, each with its position in the dataset."""
+    ids = None if case_ids is None else set(case_ids)
+    return [
+        (place, case) for place, case in enumerate(cases) if case.enabled and (ids is None or case.id in ids)
+    ]
+
+
+def units_of(cases: Sequence[tuple[int, Case]], repeats: int) -> Iterator[Unit]:
+    """Every case once before any twice, so that a run that stops early has covered as much as it could."""
+    return (Unit(position, case, repeat) for repeat in range(1, repeats + 1) for position, case in cases)

@@ -1,0 +1,75 @@
+"""What the rows of one run, batch or study share: concurrency slots and a budget."""
+
+import asyncio
+import contextlib
+
+from orceval_nb.errors import Error
+from orceval_nb.trace import Usage
+
+# Until a row has shown what one costs, rows start this many seconds apart.
+_PROBE_SECONDS = 3
+
+
+class OverBudget(Error):
+    """No more rows may start."""
+
+
+class Pool:
+    """Lets rows in, first come first served, while the budget lasts."""
+
+    def __init__(self, concurrency: int, budget_usd: float | None = None, spent_usd: float = 0) -> None:
+        self.concurrency = concurrency
+        self.budget_usd = budget_usd
+        self.spent_usd = spent_usd
+        self._slots = asyncio.Semaphore(concurrency)
+        self._gate = asyncio.Lock()
+        self._row_left = asyncio.Event()
+        self._in_flight = 0
+        self._dearest_row: float | None = None
+        self._cost_is_unknown = False
+
+    async def __aenter__(self) -> None:
+        await self._slots.acquire()
+        if self.budget_usd is not None:
+            try:
+                async with self._gate:
+                    await self._afford(self.budget_usd)
+            except BaseException:
+                self._slots.release()
+                raise
+        self._in_flight += 1
+
+    async def __aexit__(self, *fault: object) -> None:
+        self._in_flight -= 1
+        self._slots.release()
+        self._row_left.set()
+
+    async def _afford(self, budget: float) -> None:
+        """Wait while the rows in flight might use up what is left."""
+        while self._in_flight and (
+            self._dearest_row is None or self.spent_usd + self._in_flight * self._dearest_row >= budget
+        ):
+            self._row_left.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._row_left.wait(), _PROBE_SECONDS)
+            if self._dearest_row is None and not self._row_left.is_set():
+                break
+        if self._cost_is_unknown:
+            raise OverBudget(
+                "A model call had no known cost, so the budget cannot be kept. "
+                "Give its price with ws.prices.set, or resume with budget_usd=None."
+            )
+        if self.spent_usd >= budget * (1 - 1e-9):
+            raise OverBudget(
+                f"${self.spent_usd:.4g} is spent of a budget of ${budget:.4g}. Resume with a larger budget_usd."
+            )
+
+    def charge(self, usage: Usage | None, *, failed: bool) -> None:
+        """Count what a row used. A failed call reports no usage, and is taken to be as dear as any."""
+        cost = usage.cost_usd if usage else 0.0
+        if cost is None:
+            self._cost_is_unknown |= not failed
+            self.spent_usd += self._dearest_row or 0
+        elif cost or not failed:
+            self._dearest_row = max(cost, self._dearest_row or 0)
+            self.spent_usd += cost

@@ -1,0 +1,248 @@
+"""Plans that start from a stored run: again, resume, regrade and retry."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+from msgspec import structs
+
+from orceval_nb.cases import Case
+from orceval_nb.errors import Error, listed
+from orceval_nb.evaluators import Evaluator, from_spec
+from orceval_nb.flows import Target, as_target, target_from_spec
+from orceval_nb.library.datasets import Dataset
+from orceval_nb.running.context import Context, Originals
+from orceval_nb.running.plan import (
+    Plan,
+    Settings,
+    Unit,
+    checked_grader,
+    enabled_cases,
+    evaluators_of,
+    identity,
+    overridden,
+    plan_evaluation,
+    units_of,
+)
+from orceval_nb.store import Manifest, Row, StoredRun
+from orceval_nb.store.manifest import Purpose
+from orceval_nb.values import ABSENT, fingerprint
+
+
+def originals_of(context: Context, run: StoredRun) -> Originals:
+    """The target and evaluators that a run was given: the same objects, if this process gave them."""
+    manifest = run.manifest
+    if manifest.id in context.originals:
+        return context.originals[manifest.id]
+    target = manifest.given_target or manifest.target
+    return Originals(target_from_spec(target) if target else None, list(map(from_spec, manifest.evaluators)))
+
+
+def _target_to_execute(run: StoredRun, originals: Originals) -> Target:
+    if originals.target is None:
+        raise Error(
+            f"{run.label} graded outputs that were made elsewhere, so there is nothing to execute. "
+            "Call ws.record with new outputs, or regrade these."
+        )
+    return originals.target
+
+
+def plan_again(context: Context, run: StoredRun, /, **changes: Any) -> Plan:
+    """The next version: the same settings on today's functions and today's version of the dataset."""
+    manifest, originals = run.manifest, originals_of(context, run)
+    settings = {name: getattr(manifest, name) for name in Settings.model_fields if hasattr(manifest, name)}
+    settings |= {"name": manifest.name, "purpose": manifest.purpose}
+    if "target" not in changes:
+        settings["target"] = _target_to_execute(run, originals).refreshed()
+    if "evaluators" not in changes:
+        settings["evaluators"] = [evaluator.refreshed() for evaluator in originals.evaluators]
+    if "dataset" not in changes:
+        settings["dataset"] = manifest.dataset or run.cases()
+        if "sample" not in changes:
+            settings["cases"] = manifest.case_ids
+    return plan_evaluation(context, **settings | changes)
+
+
+def plan_rerun(
+    context: Context, run: StoredRun, case_ids: Sequence[str], repeat: int, purpose: Purpose, live: bool
+) -> Plan:
+    """A side run of some cases, exactly as `run` had them."""
+    if run.manifest.live and not live:
+        raise Error(
+            f"{run.label} was live, so running its cases again runs tools that write. Pass live=True."
+        )
+    Settings(repeat=repeat)
+    plan = _exact_plan(context, run, originals_of(context, run))
+    selected = enabled_cases(run.cases(), case_ids)
+    manifest = structs.replace(
+        run.manifest,
+        **identity(),
+        name=f"{run.manifest.name} ({purpose})",
+        kind="executed",
+        purpose=purpose,
+        parent=None,
+        case_ids=list(case_ids),
+        repeat=repeat,
+        planned=len(selected) * repeat,
+    )
+    return dataclasses.replace(plan, manifest=manifest, units=lambda: units_of(selected, repeat))
+
+
+def _exact_plan(context: Context, run: StoredRun, originals: Originals, *, execute: bool = True) -> Plan:
+    manifest = run.manifest
+    target = None
+    if execute:
+        given = _target_to_execute(run, originals)
+        target = overridden(given, manifest.models, manifest.prompts).with_identity_of(
+            target_from_spec(manifest.target or {})
+        )
+    selected = enabled_cases(run.cases(), manifest.case_ids)
+    cases = [case for _, case in selected]
+    grader = checked_grader(context, originals.evaluators, manifest.output, cases, None)
+    return Plan(manifest, originals, target, grader, cases, lambda: units_of(selected, manifest.repeat))
+
+
+def plan_resume(context: Context, run: StoredRun, target: object = None, evaluators: object = None) -> Plan:
+    """The rest of a run, with the very target and evaluators that it began with."""
+    manifest, originals = run.manifest, originals_of(context, run)
+    if manifest.kind == "recorded" and manifest.parent is None:
+        raise Error(f"{run.label} keeps only the outputs that it graded. Call ws.record with them all again.")
+    if target is not None:
+        originals = Originals(as_target(target), originals.evaluators)
+    if evaluators is not None:
+        originals = Originals(originals.target, evaluators_of(context, evaluators))
+        _require_same(
+            "evaluators", run, _hashes(originals.evaluators), _hashes(map(from_spec, manifest.evaluators))
+        )
+    plan = _exact_plan(context, run, originals, execute=manifest.kind == "executed")
+    if plan.target and target is not None:
+        _require_same(
+            "target", run, plan.target.fingerprint, target_from_spec(manifest.target or {}).fingerprint
+        )
+    if manifest.parent is not None:
+        parent = context.store.run(manifest.name, manifest.parent)
+        cases = run.cases()
+        if manifest.retried:
+            plan = dataclasses.replace(
+                plan, units=lambda: _retry_units(parent, manifest, outcome_unknown=False)
+            )
+        else:
+            plan = dataclasses.replace(plan, units=lambda: _regrade_units(parent, cases))
+    return dataclasses.replace(plan, stored=run)
+
+
+def _hashes(evaluators: Any) -> list[str]:
+    return [evaluator.fingerprint for evaluator in evaluators]
+
+
+def _require_same(what: str, run: StoredRun, given: object, stored: object) -> None:
+    if given != stored:
+        raise Error(
+            f"{run.label} began with other {what} than these, and one version never mixes two. "
+            f"Give the original {what}, or start a new version with again()."
+        )
+
+
+def _require_ended(run: StoredRun) -> None:
+    if run.status == "running":
+        raise Error(f"{run.label} is still running. Wait for it, or cancel it.")
+    if not run.totals.rows:
+        raise Error(f"{run.label} has no rows yet. Resume it first.")
+
+
+def plan_regrade(
+    context: Context,
+    run: StoredRun,
+    evaluators: object,
+    output: Any,
+    dataset: object,
+    budget_usd: float | None,
+) -> Plan:
+    """A version that grades the stored executions of `run` anew."""
+    _require_ended(run)
+    originals = originals_of(context, run)
+    checks: Sequence[Evaluator] = (
+        [evaluator.refreshed() for evaluator in originals.evaluators]
+        if evaluators is None
+        else evaluators_of(context, evaluators)
+    )
+    settings = Settings(output=run.manifest.output if output is ABSENT else output, budget_usd=budget_usd)
+    all_cases, changes = run.cases(), dict[str, Any]()
+    cases = [case for _, case in enabled_cases(all_cases, run.manifest.case_ids)]
+    if dataset is not None:
+        data = context.datasets.of(dataset)
+        all_cases, cases = data.cases, _same_inputs(run, cases, data)
+        changes = {"dataset": data.name, "dataset_version": data.version, "cases_key": data.key}
+        if len(cases) < sum(case.enabled for case in all_cases):
+            changes["case_ids"] = [case.id for case in cases]
+    step_names = target_from_spec(run.manifest.target).step_names() if run.manifest.target else set()
+    grader = checked_grader(context, checks, settings.output, cases, step_names)
+    manifest = structs.replace(
+        run.manifest,
+        **identity(),
+        **changes,
+        kind="regraded",
+        parent=run.manifest.version,
+        retried=False,
+        evaluators=[evaluator.spec() for evaluator in checks],
+        checks=grader.described(cases),
+        output=settings.output,
+        budget_usd=settings.budget_usd,
+    )
+    originals = Originals(originals.target, checks)
+    return Plan(manifest, originals, None, grader, cases, lambda: _regrade_units(run, all_cases))
+
+
+def _same_inputs(run: StoredRun, cases: Sequence[Case], dataset: Dataset) -> list[Case]:
+    now = {case.id: case for case in dataset.cases if case.enabled}
+    changed = [
+        case.id
+        for case in cases
+        if case.id not in now or fingerprint(now[case.id].input) != fingerprint(case.input)
+    ]
+    if changed:
+        raise Error(
+            f"The outputs of {run.label} do not fit this dataset: the cases {listed(changed)} are gone, "
+            "disabled or have another input. Run it again instead."
+        )
+    return [now[case.id] for case in cases]
+
+
+def _regrade_units(parent: StoredRun, cases: Sequence[Case]) -> Iterator[Unit]:
+    positions = {case.id: position for position, case in enumerate(cases)}
+    for case_id, repeat, trace in parent.traces():
+        position = positions[case_id]
+        yield Unit(position, cases[position], repeat, trace)
+
+
+def plan_retry(context: Context, run: StoredRun, *, outcome_unknown: bool) -> Plan:
+    """A version with the rows of `run`, its errors tried again."""
+    _require_ended(run)
+    if run.status != "done":
+        raise Error(f"{run.label} is {run.status}. Resume it first, and then retry its errors.")
+    failed = run.scan().filter(pl.col("execution_status") != "completed").select(pl.len()).collect().item()
+    execute = bool(failed) and run.manifest.kind == "executed"
+    plan = _exact_plan(context, run, originals_of(context, run), execute=execute)
+    manifest = structs.replace(run.manifest, **identity(), parent=run.manifest.version, retried=True)
+    return dataclasses.replace(
+        plan, manifest=manifest, units=lambda: _retry_units(run, manifest, outcome_unknown=outcome_unknown)
+    )
+
+
+def _retry_units(parent: StoredRun, manifest: Manifest, *, outcome_unknown: bool) -> Iterator[Unit]:
+    cases = parent.cases()
+    positions = {case.id: position for position, case in enumerate(cases)}
+    for row in parent.rows():
+        unit = Unit(positions[row.case_id], cases[positions[row.case_id]], row.repeat)
+        if row.grade.status != "error":
+            unit.trace, unit.grade = row.trace, row.grade
+        elif row.trace.status == "completed":
+            unit.trace = row.trace  # Only its grading failed.
+        elif manifest.kind != "executed" or (_is_in_doubt(row) and not outcome_unknown):
+            unit.trace, unit.grade = row.trace, row.grade
+        yield unit
+
+
+def _is_in_doubt(row: Row) -> bool:
+    return "outcome unknown" in (row.trace.error or "").lower()

@@ -1,0 +1,36 @@
+"""Single executions, outside any run."""
+
+import contextlib
+import secrets
+
+import polars as pl
+
+from orceval_nb import background
+from orceval_nb.cases import Case
+from orceval_nb.flows import Flow, Target, Workflow
+from orceval_nb.running import launch
+from orceval_nb.running.context import Context
+from orceval_nb.running.job import id_prefix
+from orceval_nb.running.plan import Settings, overridden
+from orceval_nb.trace import Trace
+
+
+def execute(context: Context, target: Target, case: Case, settings: Settings) -> Trace:
+    """Execute a target once."""
+    target = overridden(
+        context.flows.track(target) if isinstance(target, Flow) else target, settings.models, None
+    )
+    with contextlib.ExitStack() as cleanup:
+        executor = launch.prepare(context, target, settings, 1, cleanup)
+        return background.wait(
+            executor.execute(f"orceval-{secrets.token_hex(8)}", case.input, case.recorded_calls)
+        )
+
+
+def trace_of(context: Context, workflow_id: str, workflow: Workflow | None) -> Trace:
+    """What an execution did. Our tables come first, because they outlast the server's history."""
+    for run in context.store.runs():
+        if workflow_id.startswith(id_prefix(run.manifest)):
+            for row in run.rows(pl.col("workflow_id") == workflow_id):
+                return row.trace
+    return background.wait(context.engine.trace(workflow_id, context.prices.current(), workflow))

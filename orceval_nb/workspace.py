@@ -1,0 +1,266 @@
+"""The facade: one folder, and everything that can be done in it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import polars as pl
+from msgspec import structs
+
+from orceval_nb import background
+from orceval_nb.analysis.tables import AsPandas
+from orceval_nb.cases import Case
+from orceval_nb.flows import Workflow, as_target
+from orceval_nb.running import single
+from orceval_nb.running.batch import Batch
+from orceval_nb.running.context import Context
+from orceval_nb.running.execution import Execution
+from orceval_nb.running.forecast import Forecast, forecast
+from orceval_nb.running.plan import CONCURRENCY, Settings, plan_evaluation
+from orceval_nb.running.recording import plan_recording
+from orceval_nb.running.run import Run
+from orceval_nb.store.listing import table_of
+from orceval_nb.temporal.engine import Listed
+from orceval_nb.trace import ToolCall
+from orceval_nb.values import Json
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from orceval_nb.running.study import Study
+
+
+class Workspace:
+    """A folder that holds datasets, evaluators, flows and runs. Copy it, and the copy works.
+
+    `temporal` is a server's "host:port". Without it, Temporal's own environment settings are used, and
+    without those an embedded server is started on first need. Several notebooks can use one workspace at once.
+    """
+
+    runs = AsPandas("A line for every run, oldest first.")
+
+    def __init__(self, path: str | Path, temporal: str | None = None) -> None:
+        self._context = context = Context(path, temporal)
+        self.path = context.store.path
+        self.datasets = context.datasets
+        self.evaluators = context.evaluators
+        self.flows = context.flows
+        self.gates = context.gates
+        self.prices = context.prices
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *fault: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop this process's runs, which can be resumed, and let go of the Temporal server."""
+        self._context.close()
+
+    def evaluate(
+        self,
+        name: str,
+        target: object,
+        dataset: object,
+        evaluators: object = (),
+        output: str | None = None,
+        repeat: int = 1,
+        live: bool = False,
+        cases: Iterable[str] | None = None,
+        sample: int | None = None,
+        models: str | dict[str, str] | None = None,
+        prompts: dict[str, str] | None = None,
+        concurrency: int = CONCURRENCY,
+        timeout: float = 300,
+        budget_usd: float | None = None,
+        wait: bool = True,
+    ) -> Run:
+        """Execute `target` on Temporal once for each case, grade the outputs, and keep the run.
+
+        Args:
+            name: The evaluation's name. The same name again makes the next version.
+            target: A Flow, a Workflow, one step, or a function of the input.
+            dataset: A dataset or its name, a file, a frame, or a list of cases or dicts.
+            evaluators: Evaluators, functions or stored names. With none, `expected` is compared exactly.
+            output: What to grade, such as "{{steps.respond.text}}". By default, the last step's output.
+            repeat: How many times to execute each case.
+            live: Whether tools that write really run. In a dry run they answer from recordings or samples.
+            cases: The ids of the cases to run. By default, every enabled case.
+            sample: Run only this many cases: the same ones every time.
+            models: A model for every LLM and Agent step, or {step: model}.
+            prompts: {step: prompt}.
+            concurrency: The most rows in flight at once, their judges included.
+            timeout: The seconds that a row may work for.
+            budget_usd: No row starts once this much is spent, judges included.
+            wait: With False, the run goes on in the background.
+        """
+        plan = plan_evaluation(
+            self._context,
+            name,
+            target,
+            dataset,
+            evaluators,
+            output=output,
+            repeat=repeat,
+            live=live,
+            cases=cases,
+            sample=sample,
+            models=models,
+            prompts=prompts,
+            concurrency=concurrency,
+            timeout=timeout,
+            budget_usd=budget_usd,
+        )
+        return Run.of_plan(self._context, plan, wait)
+
+    def record(
+        self,
+        name: str,
+        dataset: object,
+        outputs: object,
+        evaluators: object = (),
+        *,
+        output: str | None = None,
+        cases: Iterable[str] | None = None,
+        concurrency: int = CONCURRENCY,
+        budget_usd: float | None = None,
+        wait: bool = True,
+    ) -> Run:
+        """Grade outputs that were made elsewhere, and keep them as a run. Nothing is executed.
+
+        `outputs` is {case id: output}, or a file, frame or list of dicts with case_id and output, and
+        optionally repeat (from 1), tool_calls, latency_ms, cost_usd and tokens. A case with no output is an
+        Error; `cases` names the ones to grade.
+        """
+        settings = {"output": output, "cases": cases, "concurrency": concurrency, "budget_usd": budget_usd}
+        plan = plan_recording(self._context, name, dataset, outputs, evaluators, **settings)
+        return Run.of_plan(self._context, plan, wait)
+
+    def forecast(
+        self,
+        name: str,
+        target: object,
+        dataset: object,
+        evaluators: object = (),
+        *,
+        trial: int = 0,
+        **settings: Any,
+    ) -> Forecast:
+        """What `evaluate` would cost with these arguments, scaled from the last run at today's models.
+
+        With `trial=5` it is scaled from a dry side run of five cases instead, which is paid for.
+        """
+        plan = plan_evaluation(self._context, name, target, dataset, evaluators, **settings)
+        if not trial:
+            return forecast(self._context, plan)
+        small = settings | {"sample": trial, "repeat": 1, "live": False, "purpose": "forecast"}
+        tried = plan_evaluation(self._context, f"{name} (forecast)", target, dataset, evaluators, **small)
+        return forecast(self._context, plan, Run.of_plan(self._context, tried, wait=True).stored)
+
+    def run(self, name: str, version: int | None = None) -> Run:
+        """A stored run, by default the latest version of its evaluation."""
+        return Run(self._context, self._context.store.run(name, version))
+
+    @property
+    def runs_pl(self) -> pl.DataFrame:
+        """The polars form of `runs`."""
+        return table_of(self._context.store.runs())
+
+    def delete_run(self, name: str, version: int) -> None:
+        """Remove a run for good, even one that is too damaged to open. Its number is not used again."""
+        self._context.delete_run(name, version)
+
+    def run_all(
+        self,
+        live: bool = False,
+        *,
+        concurrency: int = CONCURRENCY,
+        budget_usd: float | None = None,
+        wait: bool = True,
+    ) -> Batch:
+        """Run every dataset that has cases, each as its latest evaluation ran, else against its flow's draft.
+
+        A dataset that cannot start shows its error in the batch's table, and does not stop the others.
+        """
+        batch = Batch(self._context, Settings(live=live, concurrency=concurrency, budget_usd=budget_usd))
+        return batch.wait() if wait else batch
+
+    def study(
+        self,
+        name: str,
+        target: object,
+        dataset: object,
+        evaluators: object = (),
+        models: Sequence[str] | Mapping[str, Sequence[str]] = (),
+        margin_pct: float = 3,
+        search: bool = False,
+        **settings: Any,
+    ) -> "Study":
+        """Run one dataset under several model choices, and recommend the cheapest that is no worse.
+
+        `models` is a list for the whole flow, or {step: list}. The first choice is the baseline, and
+        `margin_pct` the most points of pass rate that a cheaper choice may lose. With `search`, hopeless
+        choices are dropped early. The other settings are those of `evaluate`.
+        """
+        from orceval_nb.running.study import start_study
+
+        return start_study(
+            self._context, name, target, dataset, evaluators, models, margin_pct, search, **settings
+        )
+
+    def open_study(self, name: str, version: int | None = None) -> "Study":
+        """A stored study, by default the latest of its name."""
+        from orceval_nb.running.study import open_study
+
+        return open_study(self._context, name, version)
+
+    def execute(
+        self,
+        target: object,
+        input: Json,
+        live: bool = False,
+        *,
+        recorded_calls: Sequence[ToolCall] = (),
+        models: str | dict[str, str] | None = None,
+        timeout: float = 300,
+    ) -> Execution:
+        """Execute a target once, with no grading and no run. Tools that write run only if it is `live`."""
+        case = Case(input, recorded_calls=recorded_calls)
+        settings = Settings(live=live, models=models, timeout=timeout, concurrency=1)
+        return Execution(single.execute(self._context, as_target(target), case, settings))
+
+    def execution(self, workflow_id: str, workflow: Workflow | None = None) -> Execution:
+        """A past execution: from the run that it was a row of, or else from the server.
+
+        `workflow` lends its data converter, if the execution used a custom one.
+        """
+        return Execution(single.trace_of(self._context, workflow_id, workflow))
+
+    def executions_pl(self, query: str | None = None, limit: int = 50) -> pl.DataFrame:
+        """The polars form of `executions`."""
+        found = background.wait(self._context.engine.list(query, limit))
+        return pl.DataFrame(list(map(structs.astuple, found)), Listed.__struct_fields__, orient="row")
+
+    def executions(self, query: str | None = None, limit: int = 50) -> "pd.DataFrame":
+        """The newest executions on the server, or those that match a query in Temporal's own syntax."""
+        return self.executions_pl(query, limit).to_pandas()
+
+    @property
+    def temporal_address(self) -> str:
+        """The server's "host:port", for a worker of your own. Asking starts the embedded server."""
+        return background.wait(self._context.engine.connect()).address
+
+    def sql_pl(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+        """The polars form of `sql`."""
+        return self._context.store.sql(query, parameters)
+
+    def sql(self, query: str, parameters: Sequence[object] = ()) -> "pd.DataFrame":
+        """One DuckDB SELECT over the views runs, rows, verdicts, steps, tool_calls and cases.
+
+        A `?` in the query takes the next of `parameters`. Nothing but these tables can be read.
+        """
+        return self.sql_pl(query, parameters).to_pandas()
