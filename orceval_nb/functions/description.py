@@ -45,7 +45,7 @@ class Description:
 
     def _composite(self, value: Any, depth: int, opened: bool) -> Json:
         if isinstance(value, FunctionType):
-            defaults = [value.__defaults__, sorted((value.__kwdefaults__ or {}).items())]
+            defaults = [value.__defaults__, *sorted((value.__kwdefaults__ or {}).items())]
             return [source.read(value.__code__)[1], self._each([*defaults, *_captured(value)], depth)]
         if isinstance(value, functools.partial):
             given = self._each([value.args, *sorted(value.keywords.items())], depth)
