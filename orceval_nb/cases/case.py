@@ -1,6 +1,6 @@
 """A test case: an input, and what should come of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec import Struct, structs
@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from orceval_nb.errors import Error, not_found
 from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.trace import ToolCall
-from orceval_nb.values import ABSENT, Json, shown, to_json
+from orceval_nb.values import ABSENT, Json, fingerprint, shown, to_json
 
 _set = structs.force_setattr
 
@@ -71,3 +71,13 @@ def tool_calls(calls: object, place: str) -> list[ToolCall]:
         if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
             raise Error(f'{place} holds {shown(call)}. A tool call is {{"name": ..., "arguments": {{...}}}}.')
     return checked
+
+
+def id_for(input: Json, taken: Container[str | None], occurrences: dict[str, int]) -> str:
+    """An id that survives reordering: a hash of the input, and from its second occurrence, that number."""
+    stem = fingerprint(input)[:12]
+    while True:
+        occurrence = occurrences[stem] = occurrences.get(stem, 0) + 1
+        name = stem if occurrence == 1 else f"{stem}-{occurrence}"
+        if name not in taken:
+            return name

@@ -1,0 +1,79 @@
+"""The names that people and other tools give to columns."""
+
+import re
+import unicodedata
+from difflib import get_close_matches
+from typing import Final
+
+# For each role, names in tiers. The best tier that is present decides; two names in it are ambiguous.
+USUAL: Final[dict[str, tuple[tuple[str, ...], ...]]] = {
+    "input": (
+        ("input", "inputs", "vars", "question", "query", "prompt", "user_input", "instruction", "problem"),
+        ("text", "message", "messages", "utterance", "sentence"),
+    ),
+    "expected": (
+        (
+            *("expected", "expected_output", "expected_answer", "expected_response", "expected_result"),
+            *("ideal", "target", "ground_truth", "reference", "reference_answer", "correct_answer", "gold"),
+        ),
+        ("answer", "label"),
+    ),
+    "id": (("id", "case_id"),),
+    "tags": (("tags", "tag"),),
+    "critical": (("critical",),),
+    "expected_calls": (("expected_calls", "expected_tool_calls", "expected_tool_use", "expected_tools"),),
+    "recorded_calls": (("recorded_calls",),),
+    "metrics": (("metrics",),),
+    "metrics_only": (("metrics_only",),),
+    "enabled": (("enabled",),),
+    "metadata": (("metadata",),),
+    "origin": (("case_origin",),),
+    "expected_cells": (("expected_cells",),),
+}
+LABELS: Final = ("label", "labels", "category", "class", "intent", "sentiment", "priority")
+"""What a classification set expects of its `text` column."""
+
+KNOWN: Final = frozenset(name for tiers in USUAL.values() for tier in tiers for name in tier)
+_MISSPELLABLE = (
+    "expected",
+    "expected_output",
+    "expected_calls",
+    "ground_truth",
+    "answer",
+    "target",
+    "assert",
+)
+_ASSERTIONS = re.compile(r"assert|__expected\d*")
+_FORMS = (":json", ":text")
+
+
+def without_form(name: str) -> str:
+    """A column's name without the `:json` or `:text` that says how to read its cells."""
+    return name[:-5] if name.lower().endswith(_FORMS) else name
+
+
+def plain(name: str) -> str:
+    """A column's name as it is matched: `Expected Output` and `expectedOutput` are `expected_output`."""
+    name = unicodedata.normalize("NFKC", without_form(name)).strip()
+    return re.sub(r"[\s-]+|(?<=[a-z])(?=[A-Z])", "_", name).casefold()
+
+
+def holds_assertions(name: str) -> bool:
+    """Whether a column holds promptfoo's assertions."""
+    return _ASSERTIONS.fullmatch(plain(name)) is not None
+
+
+def resembles_expectation(name: str) -> bool:
+    """Whether a column looks like a misspelling of one that holds expectations."""
+    name = plain(name).lstrip("_")
+    close = get_close_matches(name, _MISSPELLABLE, n=1, cutoff=0.8)
+    return name.startswith("expect") or (bool(close) and abs(len(close[0]) - len(name)) <= 1)
+
+
+def is_free(name: str) -> bool:
+    """Whether a column of this name is always read back as metadata, under the same name."""
+    return (
+        re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name) is not None
+        and name not in KNOWN | {"evaluators"}
+        and not resembles_expectation(name)
+    )

@@ -1,0 +1,348 @@
+"""A dataset: a list of cases, in which every change makes a version."""
+
+import html
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from orceval_nb.cases import Case, write_cases
+from orceval_nb.cases.case import id_for
+from orceval_nb.cases.frames import pandas_frame, polars_frame
+from orceval_nb.cases.records import changed_fields, to_record
+from orceval_nb.cases.revising import one_case_a_check
+from orceval_nb.errors import Error, not_found
+from orceval_nb.store import Entry, Store
+from orceval_nb.values import Json, fingerprint
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+_ROWS_SHOWN = 10
+
+Body = dict[str, Json]
+Revision = Callable[[list[Case], Body], str]
+"""Changes the latest cases and entry in place, and says what it did."""
+
+
+def counted(store: Store, cases: Sequence[Case]) -> Body:
+    """The part of an entry that stands for its cases, which are stored on the way."""
+    enabled = sum(case.enabled for case in cases)
+    return {"key": store.save_cases(cases), "cases": len(cases), "enabled": enabled}
+
+
+class Dataset:
+    """One version of a list of cases. `dataset[case_id]` is a case, and `len(dataset)` counts them all.
+
+    A change is made to the latest version, whoever made that, and this object then shows the result.
+    Runs keep the version that they used.
+    """
+
+    def __init__(self, store: Store, content: Entry | list[Case]) -> None:
+        self.store = store
+        self._entry = content if isinstance(content, Entry) else None
+        self._cases = None if isinstance(content, Entry) else content
+        self._body = content.body if isinstance(content, Entry) else {}
+
+    @property
+    def name(self) -> str | None:
+        """Its name in the workspace, or None if it was made for one run."""
+        return self._entry.name if self._entry else None
+
+    @property
+    def version(self) -> int | None:
+        """Its version, from 1, or None if it has no name."""
+        return self._entry.version if self._entry else None
+
+    @property
+    def description(self) -> str:
+        """What it is for."""
+        return str(self._body.get("description", ""))
+
+    @property
+    def flow(self) -> str | None:
+        """The name of the flow that it belongs to, if any."""
+        return self._body.get("flow")
+
+    @property
+    def key(self) -> str:
+        """The key of its table of cases in the store."""
+        if "key" not in self._body:
+            self._body |= counted(self.store, self._loaded())
+        return str(self._body["key"])
+
+    @property
+    def cases(self) -> list[Case]:
+        """Its cases in order, disabled ones included. Changing this list does not change the dataset."""
+        return list(self._loaded())
+
+    @property
+    def enabled_count(self) -> int:
+        """How many of its cases a run would take."""
+        return int(self._body["enabled"]) if self._entry else sum(case.enabled for case in self)
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """The cases as a pandas frame, with a column for each key of their metadata."""
+        return pandas_frame(self._loaded())
+
+    @property
+    def frame_pl(self) -> "pl.DataFrame":
+        """The cases as a polars frame. Values other than text are given as JSON."""
+        return polars_frame(self._loaded())
+
+    def add(self, case: Case | Iterable[Case]) -> Self:
+        """Add a case, or several. One that was added before is left as it is now, so a cell can run again.
+
+        Capturing the same execution with another expectation is refused, as is an id that is taken.
+        """
+        arrivals = (
+            list(case) if isinstance(case, Iterable) and not isinstance(case, str | Mapping) else [case]
+        )
+        for arrival in arrivals:
+            if not isinstance(arrival, Case):
+                raise Error(f"dataset.add takes an oe.Case or a list of them, not {arrival!r:.80}.")
+
+        def revise(cases: list[Case], body: Body) -> str:
+            by_id = {case.id: case for case in cases}
+            by_origin = {case.origin.get("workflow_id"): case.id for case in cases if case.origin}
+            present = {_essence(case, named=False) for case in cases}
+            added = body["added"] = {mark: id for mark, id in body.get("added", {}).items() if id in by_id}
+            count = len(cases)
+            for arrival in arrivals:
+                mark = _essence(arrival, named=True)
+                if mark in added or (arrival.id is None and mark in present):
+                    continue
+                twin = arrival.id or (arrival.origin or {}).get("workflow_id")
+                twin = twin if arrival.id or twin is None else by_origin.get(twin)
+                if twin in by_id:
+                    if _essence(by_id[twin], named=True) == mark:
+                        continue
+                    raise Error(
+                        f"{self._place} already has this case as {twin!r}, with other content. Change it with "
+                        f"dataset.edit({twin!r}, ...), or give the new one an id of its own."
+                    )
+                arrival = arrival.changed(id=arrival.id or id_for(arrival.input, by_id, {}))
+                by_id[arrival.id], added[mark] = arrival, arrival.id
+                cases.append(arrival)
+            return f"added {_cases(len(cases) - count)}"
+
+        return self._revise(revise)
+
+    def edit(self, case_id: str, /, **changes: Any) -> Self:
+        """Change fields of a case, such as `expected=`. `expected=oe.ABSENT` removes the expectation.
+
+        Refused if someone has changed the same field since this copy was read.
+        """
+        mine = self[case_id]
+        wanted = mine.changed(**changes)
+        # A form sends every field back, and those that were not touched must not undo someone's edit.
+        fields = changed_fields(mine, wanted) or list(changes)
+
+        def revise(cases: list[Case], body: Body) -> str:
+            index = self._index(cases, mine)
+            theirs = cases[index]
+            self._refuse_clash(mine, theirs, set(fields) & set(changed_fields(theirs, wanted)))
+            if "id" in fields and wanted.id != mine.id and wanted.id in {None, "", *(c.id for c in cases)}:
+                raise Error(f"{self._place} cannot give a case the id {wanted.id!r}: it is blank or taken.")
+            cases[index] = theirs.changed(**{name: getattr(wanted, name) for name in fields})
+            return f"edited {', '.join(fields)} of {mine.id}"
+
+        return self._revise(revise)
+
+    def duplicate(self, case_id: str, /, **changes: Any) -> Case:
+        """Put a copy after a case, with any `changes`, and give the copy."""
+        mine = self[case_id]
+        made: list[Case] = []
+
+        def revise(cases: list[Case], body: Body) -> str:
+            index = self._index(cases, mine)
+            taken = {case.id for case in cases}
+            made.append(cases[index].changed(**{"id": _free_id(f"{mine.id}-copy", taken)} | changes))
+            if made[0].id in taken or not made[0].id:
+                raise Error(f"{self._place} cannot give a case the id {made[0].id!r}: it is blank or taken.")
+            cases.insert(index + 1, made[0])
+            return f"duplicated {mine.id}"
+
+        self._revise(revise)
+        return made[0]
+
+    def split(self, case_id: str) -> list[Case]:
+        """Make a case of each thing that one checks, so that they pass and fail apart, and give them.
+
+        Those things are its expected output, its expected calls and each metric. The first keeps the id.
+        """
+        mine = self[case_id]
+        made: list[Case] = []
+
+        def revise(cases: list[Case], body: Body) -> str:
+            index = self._index(cases, mine)
+            taken = {case.id for case in cases}
+            for part in one_case_a_check(cases[index]):
+                made.append(part.changed(id=_free_id(str(mine.id), taken)) if made else part)
+                taken.add(made[-1].id)
+            cases[index : index + 1] = made
+            return f"split {mine.id}"
+
+        self._revise(revise)
+        return made
+
+    def disable(self, *case_ids: str) -> Self:
+        """Leave cases out of runs, without deleting them."""
+        return self._switch(case_ids, enabled=False)
+
+    def enable(self, *case_ids: str) -> Self:
+        """Take disabled cases into runs again."""
+        return self._switch(case_ids, enabled=True)
+
+    def delete(self, *case_ids: str) -> Self:
+        """Remove cases. Earlier versions keep them. Refused if someone has edited one since it was read."""
+        doomed = self._chosen(case_ids)
+
+        def revise(cases: list[Case], body: Body) -> str:
+            for theirs in cases:
+                if theirs.id in doomed:
+                    self._refuse_clash(doomed[theirs.id], theirs, Case.__struct_fields__)
+            cases[:] = [case for case in cases if case.id not in doomed]
+            return f"deleted {_cases(len(doomed))}"
+
+        return self._revise(revise)
+
+    def describe(self, description: str | None = None, *, flow: object = None) -> Self:
+        """Change the description, or the flow that it belongs to (a flow or its name; "" for none)."""
+        changes = {} if description is None else {"description": str(description)}
+        changes |= {} if flow is None else {"flow": flow_name(flow)}
+
+        def revise(cases: list[Case], body: Body) -> str:
+            for name, value in changes.items():
+                if body.get(name) not in (self._body.get(name), value):
+                    raise self._stale(f"its {name}")
+            body |= changes
+            return f"changed the {' and '.join(changes)}"
+
+        return self._revise(revise)
+
+    def refresh(self) -> Self:
+        """Show the latest version, with whatever others have changed."""
+        if self._entry:
+            self._show(self.store.catalog("dataset").get(self._entry.name))
+        return self
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write the cases as .csv, .tsv, .xlsx, .json, .jsonl, .yaml or .parquet, to be imported unchanged."""
+        write_cases(self._loaded(), path)
+        return Path(path)
+
+    def _switch(self, case_ids: Sequence[str], enabled: bool) -> Self:
+        chosen = self._chosen(case_ids)
+
+        def revise(cases: list[Case], body: Body) -> str:
+            cases[:] = [case.changed(enabled=enabled) if case.id in chosen else case for case in cases]
+            return f"{'enabled' if enabled else 'disabled'} {_cases(len(chosen))}"
+
+        return self._revise(revise)
+
+    def _revise(self, revise: Revision) -> Self:
+        def next_body(latest: Entry | None) -> Body:
+            before = latest.body if latest else self._body | {"key": self.key}
+            cases = self.cases if before["key"] == self.key else self.store.load_cases(before["key"])
+            body = dict(before)
+            change = revise(cases, body)
+            body |= counted(self.store, cases)
+            if all(body.get(name) == before.get(name) for name in ("key", "description", "flow")):
+                return before
+            return body | {"change": change}
+
+        if self._entry:
+            self._show(self.store.catalog("dataset").update(self._entry.name, next_body))
+        else:
+            self._body, self._cases = next_body(None), None
+        return self
+
+    def _show(self, entry: Entry) -> None:
+        self._cases = self._cases if entry.body["key"] == self.key else None
+        self._entry, self._body = entry, entry.body
+
+    def _loaded(self) -> list[Case]:
+        if self._cases is None:
+            self._cases = self.store.load_cases(self.key)
+        return self._cases
+
+    def _chosen(self, case_ids: Sequence[Any]) -> dict[str | None, Case]:
+        by_id = {case.id: case for case in self}
+        names = [str(n) for item in case_ids for n in (item if isinstance(item, list | tuple) else [item])]
+        return {name: by_id.get(name) or self[name] for name in names}
+
+    def _index(self, cases: Sequence[Case], mine: Case) -> int:
+        for index, case in enumerate(cases):
+            if case.id == mine.id:
+                return index
+        raise self._stale(f"the case {mine.id!r}, by deleting it,")
+
+    def _refuse_clash(self, mine: Case, theirs: Case, fields: Iterable[str]) -> None:
+        if clashes := sorted(set(fields) & set(changed_fields(mine, theirs))):
+            raise self._stale(f"{', '.join(clashes)} of the case {mine.id!r}")
+
+    def _stale(self, what: str) -> Error:
+        return Error(
+            f"{self._place}: someone changed {what} after version {self.version}, which this copy shows. "
+            "Nothing was saved. Call dataset.refresh() to see their change, then make yours again."
+        )
+
+    @property
+    def _place(self) -> str:
+        return f"The dataset {self.name!r}" if self.name else "The dataset"
+
+    def __len__(self) -> int:
+        return int(self._body["cases"]) if self._cases is None else len(self._cases)
+
+    def __iter__(self) -> Iterator[Case]:
+        return iter(self._loaded())
+
+    def __contains__(self, case_id: object) -> bool:
+        name = case_id.id if isinstance(case_id, Case) else str(case_id)
+        return any(case.id == name for case in self)
+
+    def __getitem__(self, case_id: str) -> Case:
+        name = str(case_id)
+        for case in self:
+            if case.id == name:
+                return case
+        raise not_found(self._place, "case", name, [str(case.id) for case in self])
+
+    def __repr__(self) -> str:
+        title = f"Dataset {self.name!r} v{self.version}" if self.name else "Dataset"
+        disabled = len(self) - self.enabled_count
+        return f"{title}: {_cases(len(self))}" + (f", {disabled:,} disabled" if disabled else "")
+
+    def _repr_html_(self) -> str:
+        facts = [self.description, self.flow and f"For the flow {self.flow}."]
+        facts += [len(self) > _ROWS_SHOWN and f"The first {_ROWS_SHOWN} are shown; .frame has them all."]
+        table = pandas_frame(self._loaded()[:_ROWS_SHOWN], brief=True).to_html(index=False, border=0)
+        lead = f"<b>{html.escape(repr(self))}</b><br>{html.escape(' '.join(f for f in facts if f))}"
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{lead}</p>{table}</div>'
+
+
+def flow_name(flow: object) -> str | None:
+    """The name of a flow, given as itself or by name."""
+    name = getattr(flow, "name", flow)
+    if name is not None and not isinstance(name, str):
+        raise Error(f"flow is a flow or its name, not {flow!r:.80}.")
+    return name or None
+
+
+def _essence(case: Case, named: bool) -> str:
+    """What makes it the same test. A cell that runs again captures a new execution, with new timings."""
+    record = to_record(case) | {"case_origin": None, "id": case.id if named else None}
+    record["recorded_calls"] = [[call["name"], call.get("arguments")] for call in case.recorded_calls]
+    return fingerprint(record)
+
+
+def _free_id(stem: str, taken: set[str | None]) -> str:
+    names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
+
+
+def _cases(count: int) -> str:
+    return f"{count:,} case{'' if count == 1 else 's'}"

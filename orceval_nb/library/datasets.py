@@ -1,0 +1,174 @@
+"""The datasets of a workspace."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from orceval_nb.cases import Case, Columns, Source, read_cases
+from orceval_nb.cases.records import changed_fields
+from orceval_nb.cases.revising import merged
+from orceval_nb.cases.table import warn
+from orceval_nb.errors import Error
+from orceval_nb.library.dataset import Body, Dataset, counted, flow_name
+from orceval_nb.store import Entry, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Dataset", "Datasets"]
+
+_NOTES_SHOWN = 20
+
+
+class Datasets:
+    """Named, versioned lists of cases: `ws.datasets`. Iterating gives each latest Dataset, by name."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._catalog = store.catalog("dataset")
+
+    def add(
+        self,
+        name: str,
+        source: Source,
+        input: Columns = None,
+        expected: Columns = None,
+        id: str | None = None,
+        tags: Columns = None,
+        critical: str | None = None,
+        description: str = "",
+        flow: object = None,
+        *,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        judge: str | None = None,
+        unsupported: Literal["refuse", "disable"] = "refuse",
+        trusted: bool = False,
+        keep_edits: bool = True,
+    ) -> Dataset:
+        """Store a file, frame or list as a dataset.
+
+        Unchanged content does nothing. Changed content makes a version, which keeps the edits made since
+        the last import unless `keep_edits=False`; a warning says what became of each.
+
+        `input` to `critical` name columns, and are not needed for usual names. One column gives its value,
+        a list gives a dict, and `expected=[]` means none. Other columns are kept, to slice by.
+        `encoding` is for text that is not Unicode, and `sheet` picks from a workbook.
+        For promptfoo's files, `judge` is the model that grades rubrics, and `unsupported="disable"` imports
+        a case as disabled when one of its assertions has no equivalent.
+        `trusted=True` lets a file's metrics name Python functions and model servers.
+        """
+        cases = read_cases(
+            source.cases if isinstance(source, Dataset) else source,
+            input=input,
+            expected=expected,
+            id=id,
+            tags=tags,
+            critical=critical,
+            encoding=encoding,
+            sheet=sheet,
+            judge=judge,
+            unsupported=unsupported,
+            trusted=trusted,
+        )
+        imported = counted(self._store, cases) | {
+            "description": str(description or ""),
+            "flow": flow_name(flow),
+        }
+        notes: list[str] = []
+
+        def next_body(latest: Entry | None) -> Body:
+            if latest is None:
+                return imported | {"source": imported, "change": "imported"}
+            return self._reimported(latest, imported, cases, keep_edits, notes)
+
+        entry = self._catalog.update(name, next_body)
+        if notes:
+            more = f"; and {len(notes) - _NOTES_SHOWN:,} more" if len(notes) > _NOTES_SHOWN else ""
+            warn(
+                f"The dataset {name!r} was edited after its last import, and its source has changed: "
+                f"{'; '.join(notes[:_NOTES_SHOWN])}{more}. Version {entry.version - 1} has every edit. "
+                "Pass keep_edits=False to take the source as it is."
+            )
+        return Dataset(self._store, entry)
+
+    def _reimported(
+        self, latest: Entry, imported: Body, cases: list[Case], keep_edits: bool, notes: list[str]
+    ) -> Body:
+        body, source = dict(latest.body), dict(latest.body["source"])
+        for name in ("description", "flow"):
+            if imported[name] and imported[name] != source[name]:
+                if body[name] not in (source[name], imported[name]):
+                    notes.append(f"the source REPLACED the edited {name}")
+                body[name] = source[name] = imported[name]
+        if imported["key"] != (source["key"] if keep_edits else body["key"]):
+            current = self._store.load_cases(body["key"])
+            if len(current) != len(cases) or any(map(changed_fields, current, cases)):
+                if keep_edits and body["key"] != source["key"]:
+                    cases, outcomes = merged(self._store.load_cases(source["key"]), current, cases)
+                    notes += outcomes
+                body |= counted(self._store, cases)
+                source["key"] = imported["key"]
+        if body == latest.body and source == latest.body["source"]:
+            return body
+        return body | {"source": source, "change": "imported"}
+
+    def get(self, name: str, version: int | None = None) -> Dataset:
+        """One version of a dataset, by default the latest."""
+        return Dataset(self._store, self._catalog.get(name, version))
+
+    def of(self, source: Source) -> Dataset:
+        """A Dataset as it is, the dataset of that name, or an unnamed one of any other source."""
+        if isinstance(source, Dataset):
+            return source if source.store.path == self._store.path else Dataset(self._store, source.cases)
+        if isinstance(source, str) and (source in self or not Path(source).suffix):
+            return self.get(source)
+        return Dataset(self._store, read_cases(source))
+
+    def search(self, text: str = "") -> list[Dataset]:
+        """The datasets with every word of `text` in their name, description or flow's name, in any case."""
+        words = text.casefold().split()
+        described = ((f"{d.name} {d.description} {d.flow or ''}".casefold(), d) for d in self)
+        return [dataset for about, dataset in described if all(word in about for word in words)]
+
+    def names(self) -> list[str]:
+        """Every dataset's name, in order."""
+        return self._catalog.names()
+
+    def history(self, name: str) -> "pd.DataFrame":
+        """A dataset's versions, oldest first, with what each changed."""
+        self._catalog.get(name)
+        return _frame(self._catalog.history(name), ["cases", "enabled", "change"])
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """One row a dataset: its name, version, counts of cases, description and flow."""
+        return _frame(self._catalog.latest(), ["cases", "enabled", "description", "flow"])
+
+    def __getitem__(self, name: str) -> Dataset:
+        return self.get(name)
+
+    def __iter__(self) -> Iterator[Dataset]:
+        return (Dataset(self._store, entry) for entry in self._catalog.latest())
+
+    def __len__(self) -> int:
+        return len(self.names())
+
+    def __contains__(self, name: object) -> bool:
+        try:
+            return isinstance(name, str) and bool(self._catalog.versions(name))
+        except Error:  # It could not be a name at all.
+            return False
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self)) or "No datasets yet. Add one with ws.datasets.add(name, source)."
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.names()
+
+
+def _frame(entries: list[Entry], keys: list[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows: list[list[Any]] = [[e.name, e.version, e.created_at, *map(e.body.get, keys)] for e in entries]
+    return pd.DataFrame(rows, columns=["name", "version", "created_at", *keys])
