@@ -11,7 +11,7 @@ RowStatus = Literal["pass", "fail", "error", "unchecked"]
 
 
 class Verdict(Struct, gc=False):
-    """The result of one check. `error` is could-not-grade; `skipped` needs an expectation that the case lacks."""
+    """The result of one check. `error` is could-not-grade; `skipped` lacks an expectation that it needs."""
 
     status: Literal["pass", "fail", "error", "skipped"]
     score: float | None = None
@@ -29,6 +29,10 @@ class Verdict(Struct, gc=False):
     """What was not there, when that is why the check failed."""
     usage: Usage | None = None
     """What a judge or an embedding model used."""
+    unfit: bool = False
+    """The check failed for want of a value of the right type, so `negate` does not reverse it."""
+    lacks: Literal["expected", "expected_calls"] | None = None
+    """What the case lacks, when the check was skipped."""
 
     @classmethod
     def of(cls, passed: bool, reason: str = "", score: float | None = None) -> "Verdict":

@@ -1,0 +1,249 @@
+"""The base of every evaluator."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self
+
+from msgspec import structs
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from orceval_nb import background
+from orceval_nb.errors import Error, describe, listed
+from orceval_nb.evaluators.checking import Check
+from orceval_nb.evaluators.subject import INGREDIENTS, Subject
+from orceval_nb.evaluators.user_code import TIMEOUT, class_spec, guarded, remember_class
+from orceval_nb.model import Model
+from orceval_nb.paths import parse_path
+from orceval_nb.trace import Trace
+from orceval_nb.values import ABSENT, Json, cell_marks, fingerprint, shown, to_json
+from orceval_nb.verdict import Verdict
+
+_COMMON = ("path", "step", "negate", "name", "expected")
+
+Outcome = Verdict | Awaitable[Verdict]
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+"""A list of texts, for which one text will do."""
+
+
+class Evaluator(Model):
+    """A reusable check. Subclass it with fields for its settings, and one method:
+
+        class Shorter(oe.Evaluator):
+            words: int = 50
+
+            def compare(self, actual):
+                return oe.Verdict.of(len(actual.split()) < self.words)
+
+    Steps, paths, negation, missing expectations and errors are handled for it.
+    """
+
+    kind: ClassVar[str] = "custom"
+
+    name: str | None = None
+    """What its verdicts are called."""
+    path: str | None = None
+    """A JSONPath such as $.total, to check a part of the value. Every match must pass."""
+    step: str | None = None
+    """The step to check, instead of the final output. Every pass through it must pass."""
+    negate: bool = False
+    """Pass where the check would fail. A missing step or path, or a wrong type, still fails."""
+
+    def compare(self, *values: Any, **named: Any) -> Outcome:
+        """The verdict. Take what is needed by name: actual, expected, input, calls, steps, case, trace..."""
+        raise NotImplementedError
+
+    def check(
+        self,
+        output: object = None,
+        expected: object = ABSENT,
+        calls: object = None,
+        expected_calls: object = None,
+        input: object = None,
+        trace: Trace | None = None,
+    ) -> Verdict:
+        """Try the evaluator on one output, outside any run. Steps, latency and usage come from `trace`."""
+        try:
+            self.preflight()
+            trace = trace or Trace()
+            if calls is not None:
+                trace = structs.replace(trace, tool_calls=to_json(calls, "calls"))
+            subject = Subject(
+                to_json(output, "The output"),
+                expected if expected is ABSENT else to_json(expected, "The expected value"),
+                to_json(expected_calls, "expected_calls"),
+                to_json(input, "The input"),
+                trace,
+                prices={},
+            )
+            return background.wait(self.prepared.run(subject, self.display_name))
+        except Error as error:
+            return Verdict("error", None, describe(error), self.display_name, self.kind, self.step, self.path)
+
+    @cached_property
+    def display_name(self) -> str:
+        """The name given, or one made of its kind, step and path."""
+        return self.name or " ".join(
+            filter(None, [self.negate and "not", self.sort_name(), self.step, self.path])
+        )
+
+    def sort_name(self) -> str:
+        """What this sort of check is called."""
+        return type(self).__name__
+
+    def describe(self) -> str:
+        """One line for people, such as: Number(42, tolerance=0.5, path="$.total")."""
+        return f"{self.sort_name()}({', '.join(self._arguments())})"
+
+    def _arguments(self) -> list[str]:
+        settings = self._shown_settings()
+        values = [shown(settings.pop(name), 80) for name in self._positional if name in settings]
+        common = {name: settings.pop(name) for name in _COMMON if name in settings}
+        return values + [f"{name}={shown(value, 80)}" for name, value in (settings | common).items()]
+
+    def _settings(self) -> dict[str, Json]:
+        """The settings that differ from their defaults, as JSON."""
+        return {
+            name: to_json(_storable(getattr(self, name)), f"The setting {name} of {type(self).__name__}")
+            for name, field in type(self).model_fields.items()
+            # A user can edit the defaults of their own class, so those are kept.
+            if getattr(self, name) != field.get_default(call_default_factory=True)
+            or (self._is_custom() and name not in _COMMON)
+        }
+
+    def _shown_settings(self) -> dict[str, Json]:
+        return self._settings()
+
+    def spec(self) -> dict[str, Json]:
+        """The evaluator as JSON, from which `from_spec` makes it again."""
+        spec = {"kind": self.kind, **self._settings()}
+        if marks := cell_marks(self.own_expected):
+            spec["cells"] = marks
+        return spec | {"kind": "custom", "class": class_spec(type(self))} if self._is_custom() else spec
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with whatever could change a verdict, which the name cannot."""
+        return fingerprint({key: value for key, value in self._identity().items() if key != "name"})
+
+    def _identity(self) -> dict[str, Json]:
+        return self.spec()
+
+    @cached_property
+    def prepared(self) -> Check:
+        """The form that a run uses."""
+        return Check(self)
+
+    @property
+    def own_expected(self) -> Json:
+        """The expected value that was given to the evaluator, or ABSENT."""
+        return self.__dict__.get("expected", ABSENT)
+
+    def wants(self) -> dict[str, bool]:
+        """What `compare` takes, and whether it cannot do without each."""
+        parameters = inspect.signature(self.compare).parameters
+        return {name: parameter.default is parameter.empty for name, parameter in parameters.items()}
+
+    def comparer(self) -> Callable[..., Outcome]:
+        """`compare`, with a time limit and a checked result if it is a user's."""
+        if self.compare.__module__.startswith("orceval_nb."):
+            return self.compare
+        return guarded(self.compare, self.sort_name(), getattr(self, "timeout", TIMEOUT))
+
+    def parts(self) -> Iterator["Evaluator"]:
+        """This evaluator and those inside it."""
+        yield self
+
+    def refreshed(self) -> "Evaluator":
+        """The evaluator with any function whose cell was run again taken in its new form."""
+        return self
+
+    def models(self) -> set[str]:
+        """The models that it calls."""
+        return set()
+
+    def preflight(self) -> None:
+        """Refuse now what would fail on every row, such as a missing key. It may block."""
+
+    def check_expected(self, expected: Json) -> None:
+        """Refuse, before a run, an expected value that any output would satisfy."""
+
+    @classmethod
+    def _is_custom(cls) -> bool:
+        return not cls.__module__.startswith("orceval_nb.")
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        if not cls._is_custom() or cls.compare is Evaluator.compare:
+            return
+        known = ["actual", "expected", *INGREDIENTS]
+        for name in list(inspect.signature(cls.compare).parameters)[1:]:
+            if name not in known:
+                raise Error(f"{cls.__name__}.compare takes {name!r}. It can take {listed(known)}.")
+        remember_class(cls)
+
+    @field_validator("path")
+    @classmethod
+    def _path_parses(cls, path: str | None) -> str | None:
+        return None if path is None else parse_path(path).text
+
+    @model_validator(mode="after")
+    def _can_compare(self) -> Self:
+        if type(self).compare is Evaluator.compare:
+            raise ValueError("it needs a method compare(self, actual, expected) that returns a Verdict.")
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Evaluator) and (self.fingerprint, self.name) == (
+            other.fingerprint,
+            other.name,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    __str__ = __repr__
+
+    # Copies must not share, or try to copy, what was prepared for the original.
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return self.changed(**(update or {}))
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self
+
+    def __getstate__(self) -> dict[Any, Any]:
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
+
+def _storable(setting: object) -> object:
+    if isinstance(setting, list):
+        return [item.spec() if isinstance(item, Evaluator) else item for item in setting]
+    return setting
+
+
+class Comparing(Evaluator):
+    """An evaluator whose first argument is the expected value."""
+
+    expected: Json = Field(ABSENT, kw_only=False)
+    """Left out, it is the case's `expected`: at `path`, if that is an object or a list."""
+
+    @field_validator("expected")
+    @classmethod
+    def _is_json(cls, expected: object) -> Json:
+        return expected if expected is ABSENT else to_json(expected, f"The expected value of {cls.__name__}")
+
+    @model_validator(mode="after")
+    def _expected_is_usable(self) -> Self:
+        if self.expected is not ABSENT:
+            self.check_expected(self.expected)
+        return self
+
+
+def against_null(actual: Json) -> Verdict:
+    """The verdict where null is expected, which only null satisfies."""
+    return Verdict.of(actual is None, f"expected null, got {shown(actual)}")

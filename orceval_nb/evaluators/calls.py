@@ -1,0 +1,168 @@
+"""Checks of the tools that were called."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from orceval_nb.errors import Error
+from orceval_nb.evaluators.base import Evaluator, Texts
+from orceval_nb.evaluators.pairing import pair_in_order, pair_unordered
+from orceval_nb.evaluators.structure import Matcher, summary_of
+from orceval_nb.paths import parse_json
+from orceval_nb.trace import ToolCall
+from orceval_nb.values import ABSENT, Json, shown, to_json
+from orceval_nb.verdict import Verdict
+
+Match = Literal["exact", "any_order", "in_order", "includes", "only"]
+Arguments = Literal["exact", "subset", "ignore"]
+
+_MOST_SHOWN = 5
+
+
+class Pairing(NamedTuple):
+    """How the calls that were made line up with those expected."""
+
+    matched: list[tuple[ToolCall, ToolCall]]
+    """(made, expected)"""
+    missing: list[ToolCall]
+    extra: list[ToolCall]
+
+
+def pair_calls(
+    made: Sequence[ToolCall],
+    expected: Sequence[ToolCall],
+    match: Match = "exact",
+    arguments: Arguments = "exact",
+) -> Pairing:
+    """The most pairs that the mode allows. Each call that was made answers for one expected call at most."""
+    matcher = Matcher(subset=arguments == "subset")
+
+    def fits(call: ToolCall, wanted: ToolCall) -> bool:
+        if call["name"] != wanted["name"]:
+            return False
+        return (
+            arguments == "ignore"
+            or "arguments" not in wanted
+            or matcher.fits(_arguments(call), _arguments(wanted))
+        )
+
+    pairs = dict((pair_in_order if match in ("exact", "in_order") else pair_unordered)(made, expected, fits))
+    used = set(pairs.values())
+    return Pairing(
+        [(made[found], expected[wanted]) for wanted, found in pairs.items()],
+        [call for index, call in enumerate(expected) if index not in pairs],
+        [call for index, call in enumerate(made) if index not in used],
+    )
+
+
+def _arguments(call: ToolCall) -> Json:
+    arguments = call.get("arguments")
+    # Chat APIs give arguments as JSON text.
+    if isinstance(arguments, str) and isinstance(parsed := parse_json(arguments), dict):
+        return parsed
+    return {} if arguments is None else arguments
+
+
+def _as_calls(calls: Json) -> list[ToolCall]:
+    if isinstance(calls, list):
+        named = [{"name": call} if isinstance(call, str) else call for call in calls]
+        if all(isinstance(call, dict) and isinstance(call.get("name"), str) for call in named):
+            for call in named:
+                # Taken for a call without arguments, it would accept any.
+                if "arguments" not in call and (others := call.keys() - ToolCall.__annotations__.keys()):
+                    raise Error(
+                        f'The tool call {shown(call)} has {min(others)!r}. Arguments go under "arguments".'
+                    )
+            return named  # type: ignore[return-value]
+    raise Error(f'{shown(calls)} is not a list of tool calls, each {{"name": ..., "arguments": {{...}}}}.')
+
+
+def _written(calls: Sequence[ToolCall]) -> str:
+    texts = [
+        f"{call['name']}({shown(call['arguments'], 120) if call.get('arguments') else ''})"
+        for call in calls[:_MOST_SHOWN]
+    ]
+    return ", ".join(texts) + (f" and {len(calls) - _MOST_SHOWN} more" if len(calls) > _MOST_SHOWN else "")
+
+
+class Calls(Evaluator):
+    """Compares the tool calls that were made with those expected. With only `forbidden`, checks only that."""
+
+    kind: ClassVar[str] = "calls"
+
+    expected: Json = Field(ABSENT, kw_only=False)
+    """Calls or tool names; left out, the case's `expected_calls`. A call without arguments accepts any."""
+    match: Match = "exact"
+    """exact; any_order; in_order and includes, which allow extra calls; only, which allows missing ones."""
+    arguments: Arguments = "exact"
+    """exact; subset, which allows extra arguments; or ignore."""
+    forbidden: Texts = Field(default_factory=list)
+    """Names of tools that must not be called."""
+
+    @property
+    def own_expected(self) -> Json:
+        return ABSENT
+
+    def wants(self) -> dict[str, bool]:
+        if self.expected is not ABSENT:
+            return {"calls": True}
+        return {"calls": True, "expected_calls": not self.forbidden}
+
+    def compare(self, calls: Json, expected_calls: Json = None) -> Verdict:
+        made = _as_calls(calls)
+        expected = expected_calls if self.expected is ABSENT else self.expected
+        banned = [call for call in made if call["name"] in self.forbidden]
+        faults = [f"expected no call of a forbidden tool, got {_written(banned)}"] if banned else []
+        if expected is None:
+            return Verdict(
+                "fail" if faults else "pass",
+                None,
+                "".join(faults) or "no forbidden tool was called",
+                actual=made,
+            )
+        faults += self._faults(made, _as_calls(expected))
+        reason = "; ".join(faults) or f"the calls are as expected: {_written(made) or 'none'}"
+        return Verdict("fail" if faults else "pass", None, reason, actual=made, expected=expected)
+
+    def _faults(self, made: list[ToolCall], expected: list[ToolCall]) -> list[str]:
+        _, missing, extra = pair_calls(made, expected, self.match, self.arguments)
+        lacking = missing if self.match != "only" else []
+        surplus = extra if self.match not in ("in_order", "includes") else []
+        if lacking and not pair_calls(made, expected, "includes", self.arguments).missing:
+            return [f"calls out of order: expected {_written(expected)}, got {_written(made)}"]
+        faults = [
+            f"{len(calls)} {what} call{'s' * (len(calls) > 1)}: {_written(calls)}"
+            for what, calls in (("missing", lacking), ("extra", surplus))
+            if calls
+        ]
+        if not faults:
+            return []
+        near = [
+            (call, wanted)
+            for wanted in missing[:_MOST_SHOWN]
+            for call in extra
+            if call["name"] == wanted["name"]
+        ]
+        if near:
+            call, wanted = near[0]
+            found = Matcher(self.arguments == "subset").differences(_arguments(call), _arguments(wanted))
+            faults += [f"in the arguments of {call['name']}, {summary_of(found)}"] if found else []
+        elif not surplus:
+            faults.append(f"got {_written(made) or 'no calls'}")
+        elif not lacking:
+            faults.append(f"expected {_written(expected) or 'no calls'}")
+        return faults
+
+    @field_validator("expected")
+    @classmethod
+    def _are_calls(cls, expected: object) -> Json:
+        return ABSENT if expected in (ABSENT, None) else _as_calls(to_json(expected, "The expected calls"))
+
+    @model_validator(mode="after")
+    def _has_no_path(self) -> Self:
+        if self.path is not None:
+            raise ValueError(
+                'a path does not apply to calls. To check some arguments, set arguments="subset".'
+            )
+        return self

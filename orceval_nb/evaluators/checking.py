@@ -1,0 +1,170 @@
+"""All that evaluators share: steps, paths, missing expectations, negation and errors."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from orceval_nb.errors import Halt, describe
+from orceval_nb.evaluators.subject import (
+    INGREDIENTS,
+    Subject,
+    Unfit,
+    narrowed,
+    output_of,
+    passes_through,
+    structured,
+    values_at,
+    with_sorted_keys,
+)
+from orceval_nb.keys import scrub
+from orceval_nb.paths import json_in, parse_path
+from orceval_nb.trace import Usage
+from orceval_nb.values import ABSENT, Json, shown
+from orceval_nb.verdict import Verdict
+
+if TYPE_CHECKING:
+    from orceval_nb.evaluators.base import Evaluator
+
+
+class Check:
+    """An evaluator made ready to run on many rows."""
+
+    def __init__(self, evaluator: "Evaluator") -> None:
+        wants = evaluator.wants()
+        self.kind, self.negate, self.step = evaluator.kind, evaluator.negate, evaluator.step
+        self.path_text = evaluator.path
+        self.path = None if evaluator.path is None else parse_path(evaluator.path)
+        self.compare = evaluator.comparer()
+        self.own_expected = evaluator.own_expected
+        self.takes_actual = "actual" in wants
+        self.takes_expected = "expected" in wants
+        self.reads_expected = self.takes_expected and self.own_expected is ABSENT
+        self.needs_expected = self.reads_expected and wants["expected"]
+        self.needs_calls = wants.get("expected_calls", False)
+        self.extras = [name for name in wants if name in INGREDIENTS]
+        self.whole = self.step is None and self.path is None
+
+    async def run(self, subject: Subject, name: str) -> Verdict:
+        """The verdict on one row. It suspends only if the evaluator does, and raises only Halt."""
+        expected = subject.expected if self.reads_expected else self.own_expected
+        try:
+            if self.needs_calls and subject.expected_calls is None:
+                verdict = Verdict("skipped", None, "the case has no expected calls", lacks="expected_calls")
+            elif not self.whole:
+                verdict = await self._on_parts(subject, expected)
+            else:
+                verdict = await self._on(subject.output, expected, subject)
+        except Halt:
+            raise
+        except Exception as error:
+            verdict = _of_exception(error)
+            verdict.expected = expected
+        verdict.name, verdict.kind, verdict.step, verdict.path = name, self.kind, self.step, self.path_text
+        return verdict
+
+    def expectations(self, expected: Json) -> list[Json] | None:
+        """The case's expectations at the path, or None where one value stands for every match."""
+        if self.path is None or not self.reads_expected or (whole := structured(expected)) is ABSENT:
+            return None
+        return self.path.find(whole if self.path.singular else with_sorted_keys(whole))
+
+    async def _on_parts(self, subject: Subject, expected: Json) -> Verdict:
+        path, values, wanted = self.path, [subject.output], self.expectations(expected)
+        if wanted == []:
+            expected, wanted = ABSENT, None
+        if expected is ABSENT and self.needs_expected:
+            return _skipped(f" at {self.path_text}" if subject.expected is not ABSENT else "")
+        if self.step is not None:
+            passes = passes_through(subject.trace, self.step)
+            values = [output_of(each, path, expected) for each in passes]
+            subject = narrowed(subject, passes) if self.extras else subject
+        if not self.takes_actual:
+            return await self._on(ABSENT, expected, subject)
+        pairs: list[tuple[Json, Json]] = []
+        for value in values:
+            if path and wanted and not path.singular:
+                inner = json_in(value) if isinstance(value, str) else ABSENT
+                value = with_sorted_keys(value if inner is ABSENT else inner)
+            found = values_at(path, value) if path else [value]
+            if wanted and len(wanted) != len(found):
+                raise Unfit(
+                    f"expected {len(wanted)} matches, {shown(wanted)}, got {len(found)}: {shown(found)}"
+                )
+            pairs += zip(found, wanted or [expected] * len(found), strict=True)
+        return _together([await self._on(actual, each, subject) for actual, each in pairs])
+
+    async def _on(self, actual: Json, expected: Json, subject: Subject) -> Verdict:
+        if expected is ABSENT and self.needs_expected:
+            return _skipped("")
+        try:
+            result: Verdict | Awaitable[Verdict]
+            if self.extras or not self.takes_actual or (expected is ABSENT and self.takes_expected):
+                result = self.compare(**self._arguments(actual, expected, subject))
+            elif self.takes_expected:
+                result = self.compare(actual=actual, expected=expected)
+            else:
+                result = self.compare(actual=actual)
+            verdict = result if isinstance(result, Verdict) else await result
+        except Halt:
+            raise
+        except Exception as error:
+            verdict = _of_exception(error)
+        if self.negate:
+            _reverse(verdict, actual if self.takes_actual else verdict.actual)
+        if self.takes_actual:
+            verdict.actual = actual
+        if expected is not ABSENT:
+            verdict.expected = expected
+        return verdict
+
+    def _arguments(self, actual: Json, expected: Json, subject: Subject) -> dict[str, Any]:
+        arguments = {name: INGREDIENTS[name](subject) for name in self.extras}
+        if self.takes_actual:
+            arguments["actual"] = actual
+        if self.takes_expected and expected is not ABSENT:
+            arguments["expected"] = expected
+        return arguments
+
+
+def _skipped(where: str) -> Verdict:
+    return Verdict("skipped", None, f"the case has no expected value{where}", lacks="expected")
+
+
+def _of_exception(error: Exception) -> Verdict:
+    if isinstance(error, Unfit):
+        return Verdict("fail", None, str(error), missing=error.missing, unfit=True)
+    return Verdict("error", None, scrub(describe(error)))
+
+
+def _reverse(verdict: Verdict, actual: Json) -> None:
+    if verdict.status == "pass":
+        got = "" if actual is ABSENT else f"got {shown(actual)}: "
+        verdict.status, verdict.reason = "fail", f"expected the opposite, but {got}{verdict.reason}"
+    elif verdict.status == "fail" and not verdict.unfit:
+        verdict.status, verdict.reason = "pass", f"the opposite holds: {verdict.reason}"
+    if verdict.score is not None:
+        verdict.score = 1 - verdict.score
+
+
+def worst(verdicts: list[Verdict]) -> Verdict:
+    """The verdict that decides when all must pass."""
+
+    def rank(verdict: Verdict) -> tuple[int, bool, bool]:
+        order = ("error", "fail", "skipped", "pass").index(verdict.status)
+        return order, not verdict.unfit, verdict.lacks != "expected"
+
+    return min(verdicts, key=rank)
+
+
+def _together(verdicts: list[Verdict]) -> Verdict:
+    if len(verdicts) == 1:
+        return verdicts[0]
+    verdict = worst(verdicts)
+    if verdict.status == "pass":
+        verdict.reason = f"all {len(verdicts)} values pass"
+        verdict.actual = [each.actual for each in verdicts]
+    else:
+        place = next(place for place, each in enumerate(verdicts, 1) if each is verdict)
+        verdict.reason = f"value {place} of {len(verdicts)}, all of which must pass: {verdict.reason}"
+    verdict.score = min((each.score for each in verdicts if each.score is not None), default=None)
+    verdict.usage = Usage.total(each.usage for each in verdicts)
+    return verdict

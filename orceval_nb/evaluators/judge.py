@@ -1,0 +1,114 @@
+"""A model as the judge of an output."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from orceval_nb import llm
+from orceval_nb.errors import Error
+from orceval_nb.evaluators.judging import fenced, read_ruling
+from orceval_nb.evaluators.remote import Remote
+from orceval_nb.evaluators.subject import Subject
+from orceval_nb.keys import scrub
+from orceval_nb.values import ABSENT, Json
+from orceval_nb.verdict import Verdict
+
+RUBRICS = {
+    "correctness": (
+        "The output gives the same answer as the expected answer. Wording, format and extra detail do not "
+        "matter. It fails if it contradicts the expected answer, leaves out a part of it that the input asks "
+        "for, or offers several answers without choosing one."
+    ),
+    "faithfulness": (
+        "Every factual claim in the output is supported by the context: the input, and any tool results. It "
+        "fails if a claim contradicts the context or cannot be derived from it, even if the claim is true. "
+        "Saying that the context lacks the answer is faithful when it does lack it."
+    ),
+    "relevance": (
+        "The output addresses what the input asks. It fails if it is off the subject, evades the request, or "
+        "answers a different question. Whether it is true does not matter here."
+    ),
+}
+
+_INSTRUCTIONS = """\
+You grade the output of an AI system against this rubric, and against nothing else.
+
+Rubric:
+{rubric}
+
+Reply with one JSON object and no other text. Its keys, in this order:
+"reason": one or two sentences of evidence;
+"score": a number from 0 (does not meet the rubric at all) to 1 (meets it fully);
+"verdict": "pass" if the output meets the rubric, otherwise "fail"."""
+
+
+class Judge(Remote):
+    """Asks a model whether the output meets a rubric. A reply without a clear verdict is an error."""
+
+    kind: ClassVar[str] = "judge"
+
+    rubric: str = Field(kw_only=False, pattern=r"\S")
+    """What a good output is like, or one of: correctness, faithfulness, relevance."""
+    with_expected: bool | None = None
+    """Show the case's expected answer, and skip a case without one. By default, only correctness does."""
+    with_trajectory: bool = False
+    """Show the steps' outputs, and the tool calls with their results."""
+    timeout: float = Field(120, gt=0, allow_inf_nan=False)
+    """Seconds after which the verdict is an error."""
+
+    def wants(self) -> dict[str, bool]:
+        needed = self.rubric == "correctness" if self.with_expected is None else self.with_expected
+        return {"actual": True, "subject": True} | ({"expected": True} if needed else {})
+
+    async def compare(self, actual: Json, subject: Subject, expected: Json = ABSENT) -> Verdict:
+        data = fenced(self._sections(actual, subject, expected))
+        instructions = _INSTRUCTIONS.format(rubric=RUBRICS.get(self.rubric, self.rubric))
+        reply = await llm.complete(
+            self._named_model(),
+            [{"role": "system", "content": instructions}, {"role": "user", "content": data}],
+            prices=subject.prices,
+            api_base=self.api_base,
+            timeout=self.timeout,
+            settings=self.settings,
+        )
+        try:
+            ruling = read_ruling(reply.text, finish_reason=reply.finish_reason, graded=data)
+        except Error as unreadable:
+            return Verdict("error", None, scrub(str(unreadable)), usage=reply.usage)
+        reason = scrub(ruling.reason) or f"the judge said {ruling.verdict}, and gave no reason"
+        return Verdict(
+            "pass" if ruling.verdict == "pass" else "fail", ruling.score, reason, usage=reply.usage
+        )
+
+    def _sections(self, actual: Json, subject: Subject, expected: Json) -> dict[str, Json]:
+        trace = subject.trace
+        sections = {} if subject.input is None else {"input": subject.input}
+        if self.with_trajectory and not trace.steps and trace.tool_calls is None:
+            raise Error("This row has no steps or tool calls on record, so its trajectory cannot be judged.")
+        if self.with_trajectory:
+            sections["steps"] = [
+                {"name": s.name, "status": s.status, "output": s.output} for s in trace.steps
+            ]
+        if trace.tool_calls is not None and (self.with_trajectory or self.rubric == "faithfulness"):
+            keys = ("name", "arguments", "result", "error")
+            sections["tool calls"] = [
+                {k: v for k, v in call.items() if k in keys} for call in trace.tool_calls
+            ]
+        if expected is not ABSENT:
+            sections["expected answer"] = expected
+        return sections | {"output": actual}
+
+    def _named_model(self) -> str:
+        if not self.model:
+            raise Error(f'{self.describe()} has no model. Give it one, as in model="openai/gpt-4o-mini".')
+        return self.model
+
+    def preflight(self) -> None:
+        self._named_model()
+        super().preflight()
+
+    @model_validator(mode="after")
+    def _has_its_answer(self) -> Self:
+        if self.rubric == "correctness" and self.with_expected is False:
+            raise ValueError("the correctness rubric needs the expected answer.")
+        return self

@@ -1,0 +1,103 @@
+"""Every kind of evaluator, and the way back from the stored form."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from orceval_nb.errors import Error, describe, not_found
+from orceval_nb.evaluators.base import Evaluator, Outcome
+from orceval_nb.evaluators.calls import Calls
+from orceval_nb.evaluators.ceilings import MaxCost, MaxLatency, MaxTokens
+from orceval_nb.evaluators.combined import AllOf, AnyOf
+from orceval_nb.evaluators.judge import Judge
+from orceval_nb.evaluators.python import Python, evaluator
+from orceval_nb.evaluators.quantities import Date, Number
+from orceval_nb.evaluators.schema import Schema
+from orceval_nb.evaluators.similar import Similar
+from orceval_nb.evaluators.structure import Json
+from orceval_nb.evaluators.text import Contains, Equals, Regex
+from orceval_nb.evaluators.user_code import find_class
+from orceval_nb.values import clip, with_cells
+
+_BUILT_IN: list[type[Evaluator]] = [
+    *(Equals, Contains, Regex, Similar, Number, Date, Json, Schema, Calls, Judge),
+    *(MaxLatency, MaxCost, MaxTokens, AllOf, AnyOf, Python),
+]
+KINDS = {each.kind: each for each in _BUILT_IN}
+
+
+class Unloaded(Evaluator):
+    """A stored instance of a user's class that this process had not defined. It is looked for when needed."""
+
+    stored: dict[str, Any]
+
+    @cached_property
+    def _loaded(self) -> Evaluator:
+        place = self.stored["class"]
+        try:
+            importlib.import_module(place["module"])
+        except (Exception, SystemExit) as fault:
+            raise Error(
+                f"The module of the evaluator {self.sort_name()} cannot be imported: {describe(fault)}"
+            ) from fault
+        if find_class(place) is None:
+            raise Error(
+                f"The evaluator class {self.sort_name()} of {place['module']} is not defined, or has changed "
+                "since it was stored. Run the code that defines it, or pass the evaluator again."
+            )
+        return from_spec(self.stored)
+
+    def compare(self, **given: Any) -> Outcome:
+        return self._loaded.comparer()(**given)
+
+    def wants(self) -> dict[str, bool]:
+        return self._loaded.wants()
+
+    @property
+    def own_expected(self) -> Any:
+        return self._loaded.own_expected
+
+    def preflight(self) -> None:
+        self._loaded.preflight()
+
+    def sort_name(self) -> str:
+        return str(self.stored["class"]["qualname"]).rpartition(".")[2]
+
+    def spec(self) -> dict[str, Any]:
+        return self.stored
+
+    def _shown_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.stored.items() if key not in ("kind", "class", "cells")}
+
+
+def from_spec(spec: Mapping[str, Any]) -> Evaluator:
+    """The evaluator that `spec()` described. No user code is imported until it is about to be used."""
+    settings = dict(spec)
+    kind = settings.pop("kind", None)
+    if kind == "custom":
+        place = settings.pop("class", None)
+        if not isinstance(place, dict) or not place.keys() >= {"module", "qualname"}:
+            raise Error("A stored evaluator of kind 'custom' must name its class.")
+        if (cls := find_class(place)) is None:
+            common = {name: spec[name] for name in Evaluator.model_fields if name in spec}
+            return Unloaded(stored=dict(spec), **common)
+    elif not isinstance(kind, str) or (cls := KINDS.get(kind)) is None:
+        raise not_found("orceval-nb", "evaluator kind", str(kind), KINDS)
+    if (marks := settings.pop("cells", None)) and "expected" in settings:
+        settings["expected"] = with_cells(settings["expected"], marks)
+    made: Evaluator = cls(**settings)
+    return made
+
+
+def as_evaluator(value: Evaluator | Mapping[str, Any] | Callable[..., Any]) -> Evaluator:
+    """An evaluator from itself, its stored form or a plain function."""
+    if isinstance(value, Evaluator):
+        return value
+    if isinstance(value, Mapping):
+        return from_spec(value)
+    if isinstance(value, type) and issubclass(value, Evaluator):
+        raise Error(f"{value.__name__} is a class. Write {value.__name__}() to make an evaluator of it.")
+    if callable(value):
+        return evaluator(value)
+    raise Error(f"{clip(repr(value), 80)} is not an evaluator. Give one such as oe.Equals(), or a function.")

@@ -1,0 +1,168 @@
+"""Checks against a JSON Schema."""
+
+import functools
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from orceval_nb import patterns
+from orceval_nb.errors import Error
+from orceval_nb.evaluators.base import Evaluator, Outcome
+from orceval_nb.evaluators.subject import wrong_type
+from orceval_nb.evaluators.user_code import TIMEOUT, within
+from orceval_nb.paths import json_in, parse_json, path_to
+from orceval_nb.values import ABSENT, Json, clip, to_json
+from orceval_nb.verdict import Verdict
+
+_MOST_SHOWN = 5
+
+
+class Schema(Evaluator):
+    """Passes when the value fits a JSON Schema. Schema({}) asks only for JSON.
+
+    Text is read as the JSON that it holds, unless the schema describes text. Nothing is fetched for a $ref.
+    """
+
+    kind: ClassVar[str] = "schema"
+
+    json_schema: dict[str, Json] = Field(kw_only=False)
+    """A JSON Schema, or a pydantic model to take one from. It can be given as schema=."""
+    bare: bool = False
+    """Text must be JSON and nothing else: no code fence and no prose."""
+
+    def __init__(self, /, *values: Any, **settings: Any) -> None:
+        # pydantic has an attribute called schema, so the field cannot be.
+        given = [settings.pop("schema")] if "schema" in settings else []
+        super().__init__(*values, *given, **settings)
+
+    def compare(self, actual: Json) -> Outcome:
+        # Alternatives within alternatives can take any length of time.
+        return within(TIMEOUT, "Schema", lambda: self._verdict(actual))
+
+    def _verdict(self, actual: Json) -> Verdict:
+        value, schema = actual, self.json_schema
+        if isinstance(actual, str) and not _describes_text(schema):
+            value = parse_json(actual) if self.bare else json_in(actual)
+            if value is ABSENT:
+                raise wrong_type("nothing but JSON" if self.bare else "one JSON value", actual)
+        # By the standard, these keywords let through whatever is not an object, or not a list.
+        for keywords, name, kind in (
+            ({"properties", "required"}, "an object", dict),
+            ({"items"}, "a list", list),
+        ):
+            if keywords & schema.keys() and "type" not in schema and not isinstance(value, kind):
+                raise wrong_type(name, value)
+        faults = list(islice(self._validator.iter_errors(value), _MOST_SHOWN))
+        if not faults:
+            return Verdict("pass", None, "fits the schema")
+        reason = "; ".join(f"{path_to(fault.absolute_path)}: {clip(fault.message, 200)}" for fault in faults)
+        unfit = any(fault.validator == "type" and not fault.absolute_path for fault in faults)
+        return Verdict("fail", None, f"expected to fit the schema, but {reason}", unfit=unfit)
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator, SchemaError, validators
+        from referencing import Registry
+
+        if not isinstance(self.json_schema.get("$schema", ""), str):
+            raise Error("Schema was given an invalid schema: $schema must be text.")
+        draft = validators.validator_for(self.json_schema, default=Draft202012Validator)
+        try:
+            draft.check_schema(self.json_schema, format_checker=None)
+        except SchemaError as fault:
+            raise Error(
+                f"Schema was given an invalid schema: at {fault.json_path}, {fault.message}."
+            ) from None
+        _check_parts(self.json_schema, draft)
+        # With $schema left in, jsonschema would go back to its own keywords on following a $ref to the root.
+        schema = {key: value for key, value in self.json_schema.items() if key != "$schema"}
+        return _with_timed_patterns(draft)(schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER)
+
+    @field_validator("json_schema", mode="before")
+    @classmethod
+    def _is_json(cls, schema: object) -> Json:
+        if isinstance(schema, type) and issubclass(schema, BaseModel):
+            schema = schema.model_json_schema()
+        return to_json(schema, "The schema")
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> Self:
+        _ = self._validator
+        return self
+
+
+def _describes_text(schema: Json) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if "type" in schema:
+        return "string" in schema["type"]
+    choices = [*schema.get("enum", []), schema.get("const")]
+    return (
+        bool(schema.keys() & {"pattern", "minLength", "maxLength", "format"})
+        or any(isinstance(choice, str) for choice in choices)
+        or any(_describes_text(part) for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, []))
+    )
+
+
+def _check_parts(schema: Json, draft: Any) -> None:
+    """Refuse bad patterns, and references that lead nowhere or outside the schema."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import specification_with
+
+    root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(schema)
+    waiting = [(root, Registry().resolver_with_root(root))]
+    while waiting:
+        resource, resolver = waiting.pop()
+        waiting += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
+        part = resource.contents if isinstance(resource.contents, dict) else {}
+        for pattern in [part.get("pattern", ""), *part.get("patternProperties", ())]:
+            patterns.compiled(pattern)
+        try:
+            resolver.lookup(part.get("$ref", "#"))
+        except (Unresolvable, ValueError):
+            raise Error(
+                f"The schema refers to {part['$ref']!r}, which is not in it. "
+                "Nothing is fetched: put it under $defs."
+            ) from None
+
+
+@functools.cache
+def _with_timed_patterns(draft: Any) -> Any:
+    """The draft's validator, but for the keywords that would run a pattern with no time limit."""
+    from jsonschema import ValidationError, validators
+
+    def found(pattern: str, text: str) -> bool:
+        return patterns.matches(patterns.compiled(pattern), text)
+
+    def pattern(validator: Any, pattern: str, value: Json, schema: Json) -> Iterator[Any]:
+        if isinstance(value, str) and not found(pattern, value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    def pattern_properties(validator: Any, parts: Json, value: Json, schema: Json) -> Iterator[Any]:
+        for pattern, part in parts.items():
+            for key in value if isinstance(value, dict) else ():
+                if found(pattern, key):
+                    yield from validator.descend(value[key], part, path=key, schema_path=pattern)
+
+    def without_patterns(keyword: str) -> Any:
+        # These two match keys with `re`, which cannot be stopped, so they are given no pattern to match.
+        def validate(validator: Any, setting: Json, value: Json, schema: Json) -> Any:
+            rest = dict(schema)
+            covering = rest.pop("patternProperties", ())
+            if isinstance(value, dict):
+                covered = {key: True for key in value if any(found(each, key) for each in covering)}
+                rest["properties"] = covered | rest.get("properties", {})
+            return draft.VALIDATORS[keyword](validator, setting, value, rest)
+
+        return validate
+
+    keywords = {"pattern": pattern, "patternProperties": pattern_properties} | {
+        keyword: without_patterns(keyword)
+        for keyword in ("additionalProperties", "unevaluatedProperties")
+        if keyword in draft.VALIDATORS
+    }
+    return validators.extend(draft, keywords)

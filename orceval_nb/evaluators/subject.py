@@ -1,0 +1,130 @@
+"""What is graded, and how a check's step and path pick values out of it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct, structs
+
+from orceval_nb.equality import type_name, typed
+from orceval_nb.errors import Error
+from orceval_nb.paths import Path
+from orceval_nb.trace import StepTrace, ToolCall, Trace, Usage
+from orceval_nb.values import ABSENT, Json, shown
+
+if TYPE_CHECKING:
+    from orceval_nb.llm import Prices
+
+
+class Subject(Struct, gc=False):
+    """One row, as the checks see it."""
+
+    output: Json
+    expected: Json
+    expected_calls: Any
+    input: Json
+    trace: Trace
+    prices: "Prices"
+    case: Any = None
+
+
+class Unfit(Error):
+    """There is no value of the right type to compare. The check fails, with `negate` too."""
+
+    def __init__(self, reason: str, missing: Literal["step", "path"] | None = None) -> None:
+        super().__init__(reason)
+        self.missing = missing
+
+
+def wrong_type(wanted: str, actual: Json) -> Unfit:
+    """For example: expected text, got a number: 42."""
+    return Unfit(
+        f"expected {wanted}, got {type_name(actual)}{'' if actual is None else f': {shown(actual)}'}"
+    )
+
+
+def _calls(subject: Subject) -> list[ToolCall]:
+    if subject.trace.tool_calls is None:
+        raise Error("Tool calls were not captured for this row, so they cannot be checked.")
+    return subject.trace.tool_calls
+
+
+INGREDIENTS: dict[str, Callable[[Subject], Any]] = {
+    "input": lambda subject: subject.input,
+    "calls": _calls,
+    "expected_calls": lambda subject: subject.expected_calls,
+    "steps": lambda subject: {s.name: s.output for s in subject.trace.steps if s.status == "completed"},
+    "metadata": lambda subject: subject.case.metadata if subject.case else {},
+    "case": lambda subject: subject.case,
+    "trace": lambda subject: subject.trace,
+    "subject": lambda subject: subject,
+}
+"""What a check can ask for by the name of a parameter, besides the actual and the expected value."""
+
+
+def passes_through(trace: Trace, step: str) -> list[StepTrace]:
+    """Every pass through the step, all of which must have completed."""
+    passes = trace.passes_of(step)
+    ran = [each for each in passes if each.status != "disabled"]
+    if not ran:
+        raise Unfit(f"step {step!r} did not run{': it is disabled' if passes else ''}", "step")
+    for each in ran:
+        if each.status != "completed":
+            raise Unfit(f"step {step!r} did not complete: {each.error or each.status}")
+    return ran
+
+
+def narrowed(subject: Subject, passes: list[StepTrace]) -> Subject:
+    """The row with only the tool calls, usage and time of these passes and of the steps inside them."""
+    trace, ids = subject.trace, {each.id for each in passes}
+    for step in trace.steps:
+        if step.parent in ids:
+            ids.add(step.id)
+    calls = trace.tool_calls
+    if calls:
+        if not all("step_id" in call for call in calls):
+            calls = None
+        else:
+            calls = [call for call in calls if call["step_id"] in ids]
+    durations = [each.duration_ms for each in passes if each.duration_ms is not None]
+    part = structs.replace(
+        trace,
+        tool_calls=calls,
+        usage=Usage.total(step.usage for step in trace.steps if step.id in ids),
+        latency_ms=sum(durations) if len(durations) == len(passes) else None,
+    )
+    return structs.replace(subject, trace=part)
+
+
+def model_text(step: StepTrace) -> str | None:
+    """What a plain LLM or Agent step said."""
+    if step.kind in ("llm", "agent") and isinstance(step.output, dict) and step.output.keys() == {"text"}:
+        text = step.output["text"]
+        return text if isinstance(text, str) else None
+    return None
+
+
+def output_of(step: StepTrace, path: Path | None, expected: Json) -> Json:
+    """A step's output. For a model's step that is its text, unless the check speaks of the `text` key."""
+    text = model_text(step)
+    wrapped = path.first_key == "text" if path else isinstance(expected, dict) and expected.keys() == {"text"}
+    return step.output if text is None or wrapped else text
+
+
+def values_at(path: Path, value: Json) -> list[Json]:
+    """The matches, of which there must be one at least."""
+    if found := path.find(value):
+        return found
+    raise Unfit(f"path not found: {path.text} in {shown(value)}", "path")
+
+
+def structured(expected: Json) -> Json:
+    """An expectation as the object or list that it is, or that its cell spells. Otherwise ABSENT."""
+    value = typed(expected)
+    return value if isinstance(value, dict | list) else ABSENT
+
+
+def with_sorted_keys(value: Json) -> Json:
+    """A copy in which a wildcard meets the keys in one order, however they were written."""
+    if isinstance(value, dict):
+        return {key: with_sorted_keys(value[key]) for key in sorted(value)}
+    return [with_sorted_keys(item) for item in value] if isinstance(value, list) else value

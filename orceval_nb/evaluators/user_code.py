@@ -1,0 +1,99 @@
+"""Checks that users write: a time limit, a strict reading of what they return, and a stored form."""
+
+import asyncio
+import copy
+import math
+from collections.abc import Awaitable, Callable
+from types import FunctionType
+from typing import Any
+
+from orceval_nb.equality import is_number
+from orceval_nb.errors import Error
+from orceval_nb.functions import Function, call
+from orceval_nb.keys import scrub
+from orceval_nb.trace import Usage
+from orceval_nb.values import Json, clip, fingerprint
+from orceval_nb.verdict import Verdict
+
+TIMEOUT = 30.0
+THRESHOLD = 0.5
+
+_class_specs: dict[type, dict[str, str]] = {}
+_classes: dict[str, type] = {}
+
+
+def guarded(
+    fn: Callable[..., Any], name: str, timeout: float, threshold: float = THRESHOLD
+) -> Callable[..., Awaitable[Verdict]]:
+    """`fn` as a comparison that cannot hang the run, or alter the row that other checks see."""
+
+    async def compare(**arguments: Any) -> Verdict:
+        result = await within(timeout, name, lambda: fn(**copy.deepcopy(arguments)))
+        return _as_verdict(result, name, threshold)
+
+    return compare
+
+
+async def within(seconds: float, name: str, work: Callable[[], Any]) -> Any:
+    """The result of work that is done off the loop, and abandoned when its time is up."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await call(work)
+    except TimeoutError:
+        if limit.expired():
+            raise Error(f"{name} timed out after {seconds:g} s. Its limit is the setting timeout.") from None
+        raise
+
+
+def _as_verdict(result: Any, name: str, threshold: float) -> Verdict:
+    result = _plain(result)
+    if isinstance(result, bool):
+        return Verdict.of(result, f"expected {name} to return True, got {result}")
+    if is_number(result) and 0 <= result <= 1:
+        reason = f"expected a score of {threshold:g} or more, got {result:g}"
+        return Verdict.of(result >= threshold, reason, float(result))
+    if not isinstance(result, Verdict) or result.status not in ("pass", "fail", "error", "skipped"):
+        raise Error(
+            f"{name} returned {clip(repr(result), 80)}. "
+            "It must return True or False, a score from 0 to 1, or an oe.Verdict."
+        )
+    score = _plain(result.score)
+    if isinstance(score, float) and math.isnan(score):
+        score = None
+    if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
+        raise Error(f"{name} gave the score {clip(repr(score), 80)}. A score is a number from 0 to 1.")
+    return Verdict(
+        result.status,
+        None if score is None else float(score),
+        reason=scrub(str(result.reason).encode(errors="replace").decode()) or f"{name} gave {result.status}",
+        usage=result.usage if isinstance(result.usage, Usage) else None,
+        unfit=bool(result.unfit),
+        # Otherwise the row could pass on its other checks, with this one never made.
+        lacks="expected" if result.status == "skipped" else None,
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if type(value).__module__ == "numpy" and value.ndim == 0 else value
+
+
+def remember_class(cls: type) -> None:
+    """Note a user's subclass of Evaluator, so that its stored form finds it again."""
+    methods = [
+        [name, Function.of(method).fingerprint]
+        for base in cls.__mro__
+        for name, method in vars(base).items()
+        if isinstance(method, FunctionType) and not method.__module__.startswith(("orceval_nb.", "pydantic"))
+    ]
+    spec = {"module": cls.__module__, "qualname": cls.__qualname__, "fingerprint": fingerprint(methods)}
+    _class_specs[cls], _classes[fingerprint(spec)] = spec, cls
+
+
+def class_spec(cls: type) -> dict[str, str]:
+    """The stored form of a remembered class."""
+    return _class_specs[cls]
+
+
+def find_class(spec: Json) -> Any:
+    """The class with exactly this code if this process has defined it, else None."""
+    return _classes.get(fingerprint(spec))

@@ -1,0 +1,63 @@
+"""The fields of an execution that can be picked, and turned into metrics."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from orceval_nb.evaluators import Equals, Evaluator
+from orceval_nb.evaluators.subject import model_text
+from orceval_nb.paths import Location, json_in, path_to
+from orceval_nb.trace import Trace
+from orceval_nb.values import MAX_DEPTH, Json, fingerprint
+
+
+class Field(NamedTuple):
+    """One value in an execution. `step` is None for the final output."""
+
+    step: str | None
+    path: str
+    value: Json
+
+    def to_metric(self, kind: type[Evaluator] = Equals, **settings: Any) -> Evaluator:
+        """A check that the field keeps this value: to_metric(), or to_metric(oe.Number, tolerance=0.01)."""
+        observed = {"expected": self.value} if "expected" in kind.model_fields else {}
+        if "min" in settings or "max" in settings:
+            observed = {}
+        return kind(
+            **{"step": self.step, "path": None if self.path == "$" else self.path} | observed | settings
+        )
+
+
+def fields_of(trace: Trace) -> list[Field]:
+    """Every single value in the output and in each step's output, with those in JSON inside text.
+
+    A metric must hold on every pass through its step, so a step that ran several times offers only
+    the fields on which all its passes agree.
+    """
+    fields = [Field(None, path_to(at), value) for at, value in _leaves(trace.output, ())]
+    fields = fields if trace.status == "completed" else []
+    for name in dict.fromkeys(step.name for step in trace.steps):
+        passes = [step for step in trace.passes_of(name) if step.status != "disabled"]
+        if any(step.status != "completed" for step in passes):
+            continue
+        found: list[Field] = []
+        for step in passes:
+            leaves = list(_leaves(step.output, ()))
+            if model_text(step) is not None:
+                # Paths start inside a model's text, except those that begin with its own key.
+                leaves[1:] = [(at if at[1:2] == ("text",) else at[1:], value) for at, value in leaves[1:]]
+            found += [Field(name, path_to(at), value) for at, value in leaves]
+        if len(passes) > 1:
+            seen = Counter(map(fingerprint, found))
+            found = [field for field in found if seen.pop(fingerprint(field), 0) == len(passes)]
+        fields += found
+    return fields
+
+
+def _leaves(value: Json, at: Location) -> Iterator[tuple[Location, Json]]:
+    if not isinstance(value, dict | list) or not value:
+        yield at, value
+        value = json_in(value) if isinstance(value, str) and len(at) < MAX_DEPTH else None
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(part, (*at, key))

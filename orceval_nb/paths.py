@@ -1,0 +1,112 @@
+"""Finding values: by JSONPath, and as JSON inside a model's text."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from orceval_nb.errors import Error
+from orceval_nb.values import ABSENT, Json, dumps, fingerprint, to_json
+
+Location = tuple[str | int, ...]
+"""The keys and indexes that lead from a value to one of its parts."""
+
+_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+_FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
+_OPENING = re.compile(r"[\[{]")
+_TEXT_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[\[\]{}]')
+_PLAIN_KEY = re.compile(r"[^\W\d]\w*")
+
+
+class Path:
+    """A parsed JSONPath. Text that holds JSON is entered as if it were that JSON."""
+
+    def __init__(self, text: str) -> None:
+        from orceval_nb.path_syntax import (
+            read_path,
+        )  # Most runs have no path, and jsonpath-ng takes time to load.
+
+        self.text = text
+        self._query = read_path(text, json_in)
+        self.singular = self._query.singular
+        """Whether there can be one match at most."""
+        self.first_key = self._query.first_key
+
+    def find(self, value: Json) -> list[Json]:
+        """Every match, in order."""
+        return [match.value for match in self._query.matches(value)]
+
+    def locations(self, value: Json) -> list[Location]:
+        """Where the matches are."""
+        return self._query.locations(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_path(text: str) -> Path:
+    """The path, parsed once, or an Error that points at the fault."""
+    return Path(text)
+
+
+def path_to(location: Iterable[str | int]) -> str:
+    """The JSONPath of exactly this location."""
+    return "$" + "".join(
+        f".{part}" if isinstance(part, str) and _PLAIN_KEY.fullmatch(part) else f"[{dumps(part)}]"
+        for part in location
+    )
+
+
+def json_in(text: str) -> Json:
+    """The JSON in a model's text: all of it, else in a code fence, else amid prose.
+
+    ABSENT if there is none, if it is cut short, or if there are several different values to choose from.
+    """
+    text = without_thoughts(text)
+    if (whole := parse_json(text)) is not ABSENT:
+        return whole
+    found = [
+        parse_json(block) for language, block in _FENCED.findall(text) if language.lower() in ("", "json")
+    ]
+    if all(value is ABSENT for value in found):
+        spans = list(bracketed(text))
+        # Beside an object, the likes of [1] and {name} are prose.
+        found = [parse_json(span) for span in [span for span in spans if '"' in span] or spans]
+    if not found or any(value is ABSENT for value in found):
+        return ABSENT
+    return found[0] if len(set(map(fingerprint, found))) == 1 else ABSENT
+
+
+def without_thoughts(text: str) -> str:
+    """The text after a reasoning model's opening <think> block."""
+    thoughts = _THOUGHTS.match(text)
+    return text[thoughts.end() :] if thoughts else text
+
+
+def parse_json(text: str) -> Json:
+    """The value of text that is nothing but JSON, or ABSENT. An object may not repeat a key."""
+    try:
+        return to_json(_decode(text), "The text")
+    except (ValueError, RecursionError, Error):
+        return ABSENT
+
+
+def bracketed(text: str) -> Iterator[str]:
+    """The outermost [...] and {...} spans. One that never closes runs to the end, hiding its parts."""
+    end = 0
+    while opening := _OPENING.search(text, end):
+        depth, end = 0, len(text)
+        for token in _TEXT_OR_BRACKET.finditer(text, opening.start()):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if depth == 0:
+                end = token.end()
+                break
+        yield text[opening.start() : end]
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return members
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_object).decode

@@ -1,0 +1,38 @@
+"""Users' regular expressions, which get a time limit because some backtrack for ever."""
+
+import functools
+
+import regex
+
+from orceval_nb.errors import Error
+from orceval_nb.values import shown
+
+LIMIT_SECONDS = 1.0
+
+
+class TooSlow(Error):
+    """A pattern that ran out of time."""
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
+    """The pattern, or an Error that says what is wrong with it."""
+    try:
+        return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+    except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as fault:
+        raise Error(f"{shown(pattern)} is not a valid regular expression: {fault}.") from None
+
+
+def matches(
+    pattern: "regex.Pattern[str]", text: str, whole: bool = False, seconds: float = LIMIT_SECONDS
+) -> bool:
+    """Whether the pattern is found in the text, or matches the whole of it."""
+    find = pattern.fullmatch if whole else pattern.search
+    try:
+        # Only a long search is worth letting other threads in for.
+        return find(text, timeout=seconds, concurrent=seconds >= LIMIT_SECONDS) is not None
+    except TimeoutError:
+        raise TooSlow(
+            f"The pattern {shown(pattern.pattern)} timed out after {seconds:g} s. "
+            "Nested repeats such as (a|aa)+ can backtrack for ever."
+        ) from None
