@@ -43,7 +43,7 @@ def _definition(code: CodeType, text: str) -> Definition | None:
             return None
     on_line = [node for node in definitions if _start(node) == (code.co_name, code.co_firstlineno)]
     if len(on_line) > 1:
-        on_line = [node for node in on_line if isinstance(node, ast.Lambda) and _holds(node.body, code)]
+        on_line = [node for node in on_line if isinstance(node, ast.Lambda) and _compiles_to(node, code)]
     # The innermost, as lambdas can be nested.
     return max(on_line, key=lambda node: node.col_offset, default=None)
 
@@ -69,16 +69,15 @@ def _start(node: Definition) -> tuple[str, int]:
     return node.name, (node.decorator_list[0] if node.decorator_list else node).lineno
 
 
-def _holds(body: ast.expr, code: CodeType) -> bool:
-    """Whether this is the lambda body that the code was compiled from, going by its instructions' columns."""
-    first, last = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
-    starts = [
-        (line, column)
-        for line, _, column, end_column in code.co_positions()
-        if line is not None and column is not None and end_column
-    ]
+def _compiles_to(node: ast.Lambda, code: CodeType) -> bool:
+    """Whether the code may be this lambda's, going by the columns of its instructions."""
+    starts = [(line or 0, column or 0) for line, _, column, end_column in code.co_positions() if end_column]
+    if not starts:  # Python 3.12 gives no columns to a lambda that returns a constant.
+        alone = compile(ast.Expression(node), "", "eval").co_consts
+        return _bytecode_shape(code) in map(_bytecode_shape, alone)
+    body = node.body
     # Only the last start is sure to be in the body: some versions place the return at the word `lambda`.
-    return bool(starts) and first <= max(starts) < last
+    return (body.lineno, body.col_offset) <= max(starts) < (body.end_lineno or 0, body.end_col_offset or 0)
 
 
 def _shape(node: object) -> Json:

@@ -2,7 +2,6 @@
 
 import asyncio
 import datetime
-import inspect
 import time
 from typing import Any
 
@@ -14,8 +13,6 @@ from orceval_nb.llm import stand_ins
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
-
-SETTINGS = frozenset(inspect.signature(litellm.acompletion).parameters)
 
 # Retries are made in one place, which is not here, and a cache would answer a repeat without the model.
 _FIXED = {"max_retries": 0, "num_retries": 0, "caching": False, "cache": {"no-cache": True, "no-store": True}}

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,13 +21,8 @@ _OPENAI_ADDRESSES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 
 
 def check_model(model: str, api_base: str | None = None, settings: Mapping[str, Any] | None = None) -> None:
-    """Refuse an unknown provider, a missing key or a misspelt setting. It calls no model, but it blocks."""
+    """Refuse an unknown provider or a missing key. It calls no model, but it blocks."""
     request_for(model, api_base, settings or {})
-    known = load().SETTINGS
-    for name in set(settings or ()) - known:
-        # Providers have settings of their own, so only a near miss of a known one is a mistake for sure.
-        if close := get_close_matches(name, known, n=1, cutoff=0.88):
-            raise Error(f"Model {model!r} has no setting {name!r}; did you mean {close[0]!r}?")
 
 
 def provider_of(model: str, api_base: str | None = None) -> str:
