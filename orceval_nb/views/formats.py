@@ -1,6 +1,7 @@
 """Numbers as people read them. What is unknown is a dash, never 0, and nothing is rounded to 0% or 100%."""
 
 import math
+from collections.abc import Callable
 from datetime import datetime
 from typing import Final
 
@@ -12,9 +13,19 @@ def count(value: float | None) -> str:
     return DASH if value is None else f"{value:,.0f}"
 
 
-def plural(number: int, noun: str) -> str:
-    """1 case, 2 cases"""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def part_of(shown: int, total: int) -> str:
+    """A note that only some are shown, or nothing if all are."""
+    return f"{shown:,} of {total:,} shown" if shown < total else ""
+
+
+def joined(*notes: str) -> str:
+    """The notes that are not empty, on one line."""
+    return " · ".join(filter(None, notes))
+
+
+def or_unknown(written: Callable[[float], str], value: float | None) -> str:
+    """For a figure that exists but was not measured, where a dash could be read as none."""
+    return "unknown" if value is None else written(value)
 
 
 def percent(value: float | None) -> str:

@@ -34,7 +34,7 @@ _STATUSES: Final = {
     Mark("=", "neutral"): ("unchanged",),
     Mark("●", "info"): ("running",),
     Mark("★", "good"): ("recommended",),
-    Mark("ℹ", "info"): ("info",),
+    Mark("i", "info"): ("info",),
 }
 _MARKS: Final = {status: mark for mark, statuses in _STATUSES.items() for status in statuses}
 

@@ -1,6 +1,7 @@
 """HTML from templates that escape by default, and the stylesheet that goes with it."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import Any, Final
@@ -76,7 +77,6 @@ def environment(package: str) -> Environment:
         number=formats.count,
         p_value=formats.p_value,
         percent=formats.percent,
-        plural=formats.plural,
         points=formats.points,
         score=formats.score,
     )
@@ -84,22 +84,17 @@ def environment(package: str) -> Environment:
     return made
 
 
-_TEMPLATES: Final = environment("orceval_nb.views")
+template: Final = environment("orceval_nb.views").get_template
 
 
-def macro(template: str, name: str, /, *values: Any, **settings: Any) -> Markup:
+def macro(file: str, name: str, /, *values: Any, **settings: Any) -> Markup:
     """The HTML that one macro of a template makes."""
-    return Markup(printable(getattr(_TEMPLATES.get_template(template).module, name)(*values, **settings)))
+    return Markup(printable(getattr(template(file).module, name)(*values, **settings)))
 
 
-def pill(status: str, label: str | None = None) -> Markup:
-    """A status as a glyph and a word."""
-    return macro("parts.html", "pill", status, label)
-
-
-def banner(status: str, title: str, text: str = "") -> Markup:
-    """A message in a box. `status` is any status, or a tone: good, bad, warn or info."""
-    return macro("parts.html", "banner", status, title, text)
+def stack(parts: Iterable[object]) -> Markup:
+    """Blocks and fragments, one under another. Any that is None is left out."""
+    return macro("blocks.html", "stack", [part for part in parts if part is not None])
 
 
 def empty(text: str) -> Markup:

@@ -1,0 +1,288 @@
+"""Plotly figures, for displays, reports and widgets. A function gives None where there is nothing to draw."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple
+
+import polars as pl
+
+from orceval_nb.analysis.summary import summarize
+from orceval_nb.analysis.tables import counted
+from orceval_nb.views import formats
+from orceval_nb.views.marks import COLOURS, mark_of
+from orceval_nb.views.plotting import INK, Figure, figure, label
+
+if TYPE_CHECKING:
+    from orceval_nb.analysis.comparison import Comparison
+    from orceval_nb.analysis.study import StudyAnalysis
+    from orceval_nb.store import StoredRun
+
+MOST_POINTS: Final = 1000
+_MOST_LABELLED: Final = 3
+_SYMBOLS: Final = {"pass": "circle", "fail": "x", "error": "triangle-up", "unchecked": "circle-open"}
+_PERCENT_AXIS: Final = {"range": [-2, 102], "ticksuffix": "%", "zeroline": False}
+_DOLLAR_AXIS: Final = {"tickprefix": label("$"), "exponentformat": "none"}
+_HOVER: Final = "%{hovertext}<extra></extra>"
+_MEASURES: Final[dict[str, tuple[str, Callable[[float], str], dict[str, Any]]]] = {
+    "latency_ms": ("Latency per row", formats.duration, {"ticksuffix": " ms", "tickformat": ",~r"}),
+    "cost_usd": ("Cost per row", formats.money, _DOLLAR_AXIS),
+    "total_tokens": ("Tokens per row", formats.count, {}),
+}
+
+
+class Estimate(NamedTuple):
+    """A pass rate and its interval, in percent."""
+
+    name: str
+    pct: float | None
+    interval: tuple[float, float] | None
+    tone: str = "info"
+
+
+def row_chart(run: "StoredRun", column: Literal["latency_ms", "cost_usd", "total_tokens"]) -> Figure | None:
+    """A point for each row, whose customdata is [case_id, repeat]. Outliers are labelled.
+
+    Of more than `MOST_POINTS` rows, the chart holds the highest, the lowest and an even sample.
+    """
+    title, written, axis = _MEASURES[column]
+    rows = run.scan().select("position", "repeat", "case_id", "status", y=column).sort("position", "repeat")
+    known = rows.with_row_index("x", offset=1).drop_nulls("y").collect()
+    if known.is_empty():
+        return None
+    drawn = _sample(known)
+    traces = []
+    for status, symbol in _SYMBOLS.items():
+        points = drawn.filter(pl.col("status") == status)
+        if points.is_empty():
+            continue
+        colour = COLOURS[mark_of(status).tone]
+        traces.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": status,
+                "x": points["x"].to_list(),
+                "y": [float(f"{y:.6g}") for y in points["y"]],
+                "customdata": points.select("case_id", "repeat").rows(),
+                "hovertext": [
+                    f"{label(case)}<br>{label(written(y))}" for case, y in points["case_id", "y"].rows()
+                ],
+                "hovertemplate": "%{hovertext}",
+                "marker": {
+                    "symbol": symbol,
+                    "color": colour,
+                    "size": 7 if len(drawn) < 300 else 5,
+                    "opacity": 0.8,
+                },
+            }
+        )
+    notes = [
+        _callout(x, y, label(f"{case[:24]} · {written(y)}", 50), leftward=x > known["x"][-1] / 2)
+        for x, y, case in _outliers(known).select("x", "y", "case_id").rows()
+    ]
+    sampled = f" · {len(drawn):,} of {len(known):,} drawn, extremes kept" if len(drawn) < len(known) else ""
+    return figure(
+        title,
+        traces,
+        annotations=notes,
+        showlegend=True,
+        xaxis={"title": {"text": f"Row{sampled}"}, "showgrid": False, "zeroline": False, "tickformat": ",d"}
+        | ({"dtick": 1} if known["x"][-1] < 10 else {}),
+        yaxis=axis | {"rangemode": "tozero"},
+    )
+
+
+def row_charts(run: "StoredRun") -> list[Figure]:
+    """Latency and cost for each row. Tokens stand in for a cost that is unknown."""
+    charts = row_chart(run, "latency_ms"), row_chart(run, "cost_usd") or row_chart(run, "total_tokens")
+    return [chart for chart in charts if chart]
+
+
+def _sample(rows: pl.DataFrame) -> pl.DataFrame:
+    if len(rows) <= MOST_POINTS:
+        return rows
+    tenth = MOST_POINTS // 10
+    unpassed = rows.filter(pl.col("status") != "pass")
+    kept = [
+        rows.top_k(tenth, by="y"),
+        rows.bottom_k(tenth // 5, by="y"),
+        unpassed.gather_every(len(unpassed) // tenth + 1),
+    ]
+    # Seeded rather than every n-th, which could fall in step with the repeats.
+    kept.append(rows.sample(MOST_POINTS - sum(map(len, kept)), seed=0))
+    return pl.concat(kept).unique("x").sort("x")
+
+
+def _outliers(rows: pl.DataFrame) -> pl.DataFrame:
+    """The few highest rows beyond Tukey's far fence, far enough apart for their labels not to collide."""
+    y = pl.col("y")
+    fence = y.quantile(0.75, "lower") + 3 * (y.quantile(0.75, "lower") - y.quantile(0.25, "lower"))
+    far = (
+        rows.filter(y > fence, y > 1.5 * y.median()).top_k(_MOST_LABELLED, by="y").sort("y", descending=True)
+    )
+    return far.filter(((y.shift() - y) > 0.08 * y.max()).fill_null(True))
+
+
+def _callout(x: float, y: float, text: str, *, leftward: bool) -> dict[str, Any]:
+    side = {"xanchor": "right", "ax": -16} if leftward else {"xanchor": "left", "ax": 16}
+    return {"x": x, "y": y, "text": text, "ay": 0, "arrowcolor": INK, "arrowwidth": 1, "standoff": 6} | side
+
+
+def _whiskers(
+    estimates: Sequence[tuple[float | None, tuple[float, float] | None]], colour: str
+) -> dict[str, Any]:
+    spans = [
+        (mid - ends[0], ends[1] - mid) if ends and mid is not None else (0, 0) for mid, ends in estimates
+    ]
+    below, above = map(list, zip(*spans, strict=True))
+    return {"array": above, "arrayminus": below, "color": colour, "thickness": 1.5, "width": 4}
+
+
+def _rate_text(estimate: Estimate) -> str:
+    return label(f"{formats.percent(estimate.pct)} ({formats.interval(estimate.interval)})")
+
+
+def rate_chart(title: str, estimates: Sequence[Estimate]) -> Figure:
+    """Pass rates, each on a line of its own with its 95% interval."""
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "markers+text",
+            "showlegend": False,
+            "x": [estimate.pct],
+            "y": [line],
+            "text": [label(formats.percent(estimate.pct))],
+            "textposition": "top center",
+            "cliponaxis": False,
+            "error_x": _whiskers([(estimate.pct, estimate.interval)], COLOURS[estimate.tone]),
+            "marker": {"size": 9, "color": COLOURS[estimate.tone]},
+            "hovertext": [f"{label(estimate.name, 100)}<br>{_rate_text(estimate)}"],
+            "hovertemplate": _HOVER,
+        }
+        for line, estimate in enumerate(estimates)
+    ]
+    lines = {
+        "tickvals": list(range(len(estimates))),
+        "ticktext": [label(estimate.name) for estimate in estimates],
+        "range": [len(estimates) - 0.5, -0.8],
+        "showgrid": False,
+        "zeroline": False,
+    }
+    across = _PERCENT_AXIS | {"title": {"text": "Pass rate, with its 95% interval"}}
+    return figure(title, traces, xaxis=across, yaxis=lines, height=110 + 36 * len(estimates))
+
+
+def trend_chart(runs: Sequence["StoredRun"]) -> Figure | None:
+    """The pass rate of each version, with its interval. A point's customdata is its version."""
+    if not runs:
+        return None
+    runs = sorted(runs, key=lambda run: run.manifest.version)
+    versions = [run.manifest.version for run in runs]
+    estimates = [
+        Estimate(f"v{run.manifest.version}, {run.status}", summary.pass_pct, summary.interval)
+        for run, summary in zip(runs, map(summarize, runs), strict=True)
+    ]
+    symbols = ["circle" if run.status == "done" else "circle-open" for run in runs]
+    trace = {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "showlegend": False,
+        "x": versions,
+        "y": [estimate.pct for estimate in estimates],
+        "customdata": versions,
+        "error_y": _whiskers([(each.pct, each.interval) for each in estimates], "rgba(91,108,240,0.4)"),
+        "marker": {"size": 8, "symbol": symbols},
+        "hovertext": [f"{estimate.name}<br>{_rate_text(estimate)}" for estimate in estimates],
+        "hovertemplate": _HOVER,
+    }
+    across = {"tickprefix": "v", "dtick": len(runs) // 12 + 1, "showgrid": False, "zeroline": False}
+    return figure("Pass rate by version", [trace], xaxis=across, yaxis=_PERCENT_AXIS, height=220)
+
+
+def difference_chart(comparison: "Comparison") -> Figure | None:
+    """The change in pass rate with its interval, against the line of no change."""
+    delta, bounds = comparison.delta_pct, comparison.interval
+    if delta is None or bounds is None:
+        return None
+    colour = COLOURS[mark_of(comparison.verdict).tone]
+    reach = 1.2 * max(*map(abs, bounds), 1)
+    trace = {
+        "type": "scatter",
+        "mode": "markers+text",
+        "showlegend": False,
+        "x": [delta],
+        "y": [0],
+        "text": [f"{formats.points(delta)} points"],
+        "textposition": "top center",
+        "error_x": _whiskers([(delta, bounds)], colour),
+        "marker": {"size": 11, "color": colour, "symbol": "diamond"},
+        "hovertext": [f"{formats.points(bounds[0])} to {formats.points(bounds[1])} points"],
+        "hovertemplate": _HOVER,
+    }
+    across = {"range": [-reach, reach], "zerolinewidth": 2, "title": {"text": "← worse · points · better →"}}
+    return figure("Difference", [trace], xaxis=across, yaxis={"visible": False, "range": [-1, 1]}, height=180)
+
+
+def frontier_chart(study: "StudyAnalysis") -> Figure | None:
+    """Pass rate against cost, for the choices whose cost is known. A point's customdata is its choice."""
+    priced = study.table.drop_nulls(["cost_per_case_usd", "pass_pct"])
+    if priced.is_empty():
+        return None
+    edge = {
+        "type": "scatter",
+        "mode": "lines",
+        "name": "frontier",
+        "x": study.frontier["cost_per_case_usd"].to_list(),
+        "y": study.frontier["pass_pct"].to_list(),
+        "line": {"color": INK, "width": 1, "dash": "dot"},
+        "hoverinfo": "skip",
+    }
+    roles = {
+        "baseline": (pl.col("baseline"), "square", "neutral"),
+        "candidate": (~pl.col("baseline") & ~pl.col("recommended"), "circle", "info"),
+        "recommended": (~pl.col("baseline") & pl.col("recommended"), "star", "good"),
+    }
+    traces = [edge]
+    dearest = max(priced["cost_per_case_usd"])
+    for role, (which, symbol, tone) in roles.items():
+        if not (choices := priced.filter(which).rows(named=True)):
+            continue
+        estimates = [estimate_of(choice) for choice in choices]
+        costs = [choice["cost_per_case_usd"] for choice in choices]
+        traces.append(
+            {
+                "type": "scatter",
+                "mode": "markers+text" if len(priced) <= 6 else "markers",
+                "name": role,
+                "x": costs,
+                "y": [each.pct for each in estimates],
+                "customdata": [each.name for each in estimates],
+                "text": [f" {label(each.name, 28)} " for each in estimates],
+                "textposition": ["top left" if cost > dearest / 2 else "bottom right" for cost in costs],
+                "cliponaxis": False,
+                "error_y": _whiskers([(each.pct, each.interval) for each in estimates], COLOURS[tone]),
+                "marker": {"size": 15 if symbol == "star" else 10, "symbol": symbol, "color": COLOURS[tone]},
+                "hovertext": [
+                    f"{label(each.name, 100)}<br>{_rate_text(each)}<br>{label(formats.money(cost))} a case"
+                    for each, cost in zip(estimates, costs, strict=True)
+                ],
+                "hovertemplate": _HOVER,
+            }
+        )
+    unpriced = len(study.table) - len(priced)
+    across = "Cost per case" + (
+        f" · {counted(unpriced, 'choice')} of unknown cost left out" if unpriced else ""
+    )
+    return figure(
+        "Quality against cost",
+        traces,
+        xaxis=_DOLLAR_AXIS | {"rangemode": "tozero", "title": {"text": across}},
+        yaxis={"ticksuffix": "%", "zeroline": False},
+        height=320,
+    )
+
+
+def estimate_of(choice: dict[str, Any]) -> Estimate:
+    """The pass rate of one row of a study's table."""
+    bounds = None if choice["low_pct"] is None else (choice["low_pct"], choice["high_pct"])
+    tone = "neutral" if choice["baseline"] else "good" if choice["recommended"] else "info"
+    return Estimate(choice["choice"], choice["pass_pct"], bounds, tone)

@@ -1,0 +1,177 @@
+"""The parts of a comparison's display: its banner, stat row, changed cases and metrics."""
+
+from collections.abc import Callable
+from typing import Final, Literal
+
+import polars as pl
+from markupsafe import Markup
+
+from orceval_nb.analysis.comparison import Comparison
+from orceval_nb.analysis.tables import counted
+from orceval_nb.store import Row
+from orceval_nb.values import ABSENT, clip
+from orceval_nb.views import formats
+from orceval_nb.views.blocks import Banner, Folds, Pill, Stat, Stats, Table
+from orceval_nb.views.diffs import pane, side_by_side
+from orceval_nb.views.markup import brief, stack
+from orceval_nb.views.rows import verdict_table
+
+_MOST_METRICS: Final = 20
+_MEASURES: Final[dict[str, tuple[str, Callable[[float], str]]]] = {
+    "latency_ms": ("Avg latency", formats.duration),
+    "cost_usd": ("Cost per row", formats.money),
+    "total_tokens": ("Tokens per row", formats.count),
+}
+_CERTAINTY: Final = {
+    "clear": "clear",
+    "flaky": "could be flakiness",
+    "unconfirmed": "unconfirmed",
+    "error": "due to errors",
+}
+
+
+def compare_banner(comparison: Comparison) -> Banner:
+    """How many cases regressed and improved, and whether that is more than noise."""
+    verdict, counts = comparison.verdict, comparison.counts
+    if not comparison.compared:
+        return Banner(verdict, "Nothing to compare", comparison.conclusion)
+    finding = (
+        "Not shown to be better or worse" if verdict == "inconclusive" else f"{verdict.title()}, beyond noise"
+    )
+    title = f"{finding}: {counts['regressed']:,} regressed, {counts['improved']:,} improved"
+    return Banner(verdict, title, comparison.conclusion)
+
+
+def compare_stats(comparison: Comparison) -> Stats:
+    """The difference with its interval, the changed cases, and latency and cost on the cases both runs share."""
+    bounds = comparison.interval
+    note = f"95% interval {formats.points(bounds[0])} to {formats.points(bounds[1])}" if bounds else ""
+    stats = [
+        Stat(
+            "Change in pass rate", formats.points(comparison.delta_pct) + (" points" if bounds else ""), note
+        )
+    ]
+    stats += [
+        Stat(change.title(), formats.count(comparison.counts[change]), status=change)
+        for change in ("regressed", "improved", "unchanged")
+    ]
+    if comparison.counts["changed_test"]:
+        stats.append(
+            Stat("Test changed", f"{comparison.counts['changed_test']:,}", "not compared", "changed_test")
+        )
+    for measure, before, now, change, _, excluded in comparison.usage_pl.rows():
+        if now is not None:
+            label, written = _MEASURES[measure]
+            moved = "" if change is None else f"{formats.points(change)}% "
+            left_out = f"{counted(excluded, 'case')} left out" if excluded else ""
+            stats.append(
+                Stat(label, written(now), formats.joined(f"{moved}from {written(before)}", left_out))
+            )
+    return Stats(stats)
+
+
+def changed_cases(
+    comparison: Comparison, change: Literal["regressed", "improved"], most: int
+) -> Folds | None:
+    """A line for each case that moved one way, which unfolds into both outputs. Critical cases come first."""
+    cases = comparison.regressed_pl if change == "regressed" else comparison.improved_pl
+    chosen = cases.sort(~pl.col("critical"), pl.col("certainty") != "clear", maintain_order=True).head(most)
+    repeated = max(comparison.candidate.manifest.repeat, comparison.baseline.manifest.repeat) > 1
+    lines = []
+    for case in chosen.iter_rows(named=True):
+        before, now = (
+            formats.DASH if case[name] is None else brief(case[name])
+            for name in ("baseline_output", "actual_output")
+        )
+        passes = f"{case['baseline_passed']}/{case['baseline_repeats']} → {case['passed']}/{case['repeats']}"
+        doubt = _CERTAINTY[case["certainty"]] if repeated or case["certainty"] == "error" else ""
+        outputs = formats.joined("Critical" * case["critical"], f"{before} → {now}", doubt)
+        lines.append(
+            (
+                Pill(change, passes if repeated else None),
+                brief(case["case_id"], 60),
+                brief(case["input"]),
+                outputs,
+            )
+        )
+    if not lines:
+        return None
+    note = formats.part_of(len(lines), len(cases)) or counted(len(cases), "case")
+    table = Table(change.title(), ("Change", "Case", "Input", "Output"), lines, note)
+    return Folds(table, [both_outputs(comparison, case_id) for case_id in chosen["case_id"]])
+
+
+def both_outputs(comparison: Comparison, case_id: str) -> Markup:
+    """A case that both runs have: the two outputs side by side, and the first step at which they part."""
+    old, new = _telling_rows(comparison, case_id)
+    case, parting = comparison.candidate.case(case_id), comparison.first_difference(case_id)
+    runs = ((comparison.baseline, old), (comparison.candidate, new))
+    before, after = (f"{run.label}: {row.grade.status}" for run, row in runs)
+    errors = [
+        Banner("error", f"Error in {run.label}", clip(row.grade.error, 2000))
+        for run, row in runs
+        if row.grade.error
+    ]
+    return stack(
+        [
+            *errors,
+            Banner("info", "First difference", str(parting))
+            if parting and (parting.step or parting.what != "output")
+            else None,
+            pane("Input", case.input, 1500)
+            if case.expected is ABSENT
+            else side_by_side(case.input, case.expected, ("Input", "Expected"), None),
+            side_by_side(old.grade.actual_output, new.grade.actual_output, (before, after), ("info", "info")),
+            verdict_table(new.grade.verdicts),
+        ]
+    )
+
+
+def _telling_rows(comparison: Comparison, case_id: str) -> tuple[Row, Row]:
+    """Of a case's repeats, a passing one from the run that passed more, and a failing one from the other."""
+    sides = [run.rows_of(case_id) for run in (comparison.baseline, comparison.candidate)]
+    before, after = (sum(row.grade.status == "pass" for row in rows) / len(rows) for rows in sides)
+    old = min(sides[0], key=lambda row: (row.grade.status == "pass") != (before > after))
+    return old, min(sides[1], key=lambda row: (row.grade.status == "pass") != (after > before))
+
+
+def metric_table(comparison: Comparison) -> Table | None:
+    """How each check moved. One check that gives no score would only repeat the stat row."""
+    metrics = comparison.metrics_pl
+    if len(metrics) < 2 and not metrics["score"].count():
+        return None
+    rows = [
+        (
+            brief(metric["metric"]),
+            f"{formats.percent(metric['baseline_pass_pct'])} → {formats.percent(metric['pass_pct'])}",
+            formats.points(metric["delta_pct"]),
+            formats.DASH
+            if metric["score"] is None
+            else f"{formats.score(metric['baseline_score'])} → {formats.score(metric['score'])}",
+            *(formats.count(metric[name]) for name in ("regressed", "improved", "cases")),
+        )
+        for metric in metrics.head(_MOST_METRICS).iter_rows(named=True)
+    ]
+    columns = ("Check", "Pass rate", "Points", "Score", "Regressed", "Improved", "Cases")
+    return Table(
+        "By check", columns, rows, formats.part_of(len(rows), len(metrics)), ("wrap", *["number"] * 6)
+    )
+
+
+def left_out(comparison: Comparison, most: int) -> Table | None:
+    """The cases that the verdict, or the comparison of latency and cost, does not cover."""
+    cases = comparison.table.filter(~pl.col("change").is_in(["regressed", "improved", "unchanged"]))
+    usage = comparison.usage_excluded_pl
+    rows = [
+        (
+            Pill(change),
+            brief(case_id, 60),
+            f"The verdict: its {edited} changed." if edited else "The verdict.",
+        )
+        for case_id, change, edited in cases.head(most).select("case_id", "change", "edited").rows()
+    ] + [
+        (Pill("unknown", "errored or unknown"), brief(case_id, 60), f"The means of {measures}.")
+        for case_id, measures in usage.head(most).rows()
+    ]
+    note = formats.part_of(len(rows), len(cases) + len(usage))
+    return Table("Left out", ("Why", "Case", "Left out of"), rows, note, ("nowrap", "data")) if rows else None

@@ -1,0 +1,95 @@
+"""Two values side by side, with what differs marked. Of long values, only a window is compared."""
+
+import re
+from typing import Final, NamedTuple
+
+import msgspec
+from markupsafe import Markup
+from rapidfuzz.distance import Indel, Postfix, Prefix
+
+from orceval_nb.analysis.tables import counted
+from orceval_nb.equality import typed
+from orceval_nb.values import ABSENT, Json
+from orceval_nb.views.markup import macro
+
+_WINDOW: Final = 3000
+_LEAD: Final = 300
+_WORDS: Final = re.compile(r"\w+|.", re.DOTALL)
+
+
+class Piece(NamedTuple):
+    """A stretch of a value's text. `kind` is same, changed, or gap for a note on what is left out."""
+
+    kind: str
+    text: str
+
+
+def pretty(value: Json, *, quoted: bool = False) -> str:
+    """Text as it is, unless `quoted`, and any other value as indented JSON with its keys in order."""
+    if isinstance(value, str) and not quoted:
+        return value
+    return msgspec.json.format(msgspec.json.encode(value, enc_hook=str, order="sorted"), indent=2).decode()
+
+
+def excerpt(value: Json, width: int = _WINDOW) -> list[Piece]:
+    """The start of one value."""
+    if value is ABSENT:
+        return [Piece("gap", "none")]
+    text = pretty(value, quoted=value == "")
+    return [Piece("same", text[:width]), *_gap(len(text) - width)]
+
+
+def text_diff(left: str, right: str) -> tuple[list[Piece], list[Piece]]:
+    """Both texts in pieces, word by word. A long text is shown from just before the first difference."""
+    shared = Prefix.similarity(left, right)
+    start = max(0, shared - _LEAD) if max(len(left), len(right)) > _WINDOW and left != right else 0
+    words = [_WORDS.findall(text[start : start + _WINDOW]) for text in (left, right)]
+    sides: tuple[list[Piece], list[Piece]] = (_gap(start), _gap(start))
+    edits = list(Indel.opcodes(*words))
+    if min(len(left), len(right)) > start + _WINDOW:
+        # An insertion shifts what falls inside the window, so its ragged end is no sign of a difference.
+        while len(edits) > 2 and edits[-1].tag != "equal" and Postfix.similarity(left, right):
+            edits.pop()
+    for edit in edits:
+        kind = "same" if edit.tag == "equal" else "changed"
+        _extend(sides[0], kind, "".join(words[0][edit.src_start : edit.src_end]))
+        _extend(sides[1], kind, "".join(words[1][edit.dest_start : edit.dest_end]))
+    for side, text in zip(sides, (left, right), strict=True):
+        side += _gap(len(text) - start - sum(len(piece.text) for piece in side if piece.kind != "gap"))
+    return sides
+
+
+def value_diff(left: Json, right: Json) -> tuple[list[Piece], list[Piece]]:
+    """`text_diff` for JSON values. Text is quoted where it faces a value of another type."""
+    if left is ABSENT or right is ABSENT:
+        return excerpt(left), excerpt(right)
+    left = left if isinstance(right, str) else typed(left)
+    quoted = not (isinstance(left, str) and isinstance(right, str) and left and right)
+    return text_diff(pretty(left, quoted=quoted), pretty(right, quoted=quoted))
+
+
+def side_by_side(
+    left: Json,
+    right: Json,
+    labels: tuple[str, str] = ("Expected", "Actual"),
+    tones: tuple[str, str] | None = ("good", "bad"),
+) -> Markup:
+    """Two values in two panes. What differs is marked in `tones`; with None, nothing is marked."""
+    sides = value_diff(left, right) if tones else (excerpt(left), excerpt(right))
+    return macro("values.html", "panes", zip(labels, tones or ("neutral", "neutral"), sides, strict=True))
+
+
+def pane(label: str, value: Json, width: int = _WINDOW) -> Markup:
+    """One value under a label."""
+    return macro("values.html", "pane", label, "neutral", excerpt(value, width))
+
+
+def _extend(side: list[Piece], kind: str, text: str) -> None:
+    if text and side and side[-1].kind == kind:
+        side[-1] = Piece(kind, side[-1].text + text)
+    elif text:
+        side.append(Piece(kind, text))
+
+
+def _gap(characters: int) -> list[Piece]:
+    return [Piece("gap", f"… {counted(characters, 'character')} not shown …")] if characters > 0 else []

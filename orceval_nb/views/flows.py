@@ -1,0 +1,70 @@
+"""A flow as a diagram, and what differs between two flows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from orceval_nb.analysis.tables import counted
+from orceval_nb.flows import LLM, Agent, Code, Flow, Loop, Step, Subflow, Switch, Target
+from orceval_nb.flows.changes import Change
+from orceval_nb.views import formats
+from orceval_nb.views.blocks import Folds, Header, Pill, Table
+from orceval_nb.views.diffs import side_by_side
+from orceval_nb.views.markup import brief, macro, stack
+from orceval_nb.views.traces import KIND_TONES
+
+
+class _Node(NamedTuple):
+    kind: str
+    name: str
+    lines: Sequence[str]
+    lanes: Sequence[tuple[str, Sequence["_Node"]]] = ()
+    enabled: bool = True
+
+    @property
+    def tone(self) -> str:
+        return KIND_TONES.get(self.kind, "neutral")
+
+
+def diagram(target: Target) -> Markup:
+    """The steps from input to output. A step that holds others draws them inside itself."""
+    if isinstance(target, Flow):
+        version = "draft" if target.version is None else f"v{target.version}"
+        header = Header(target.name, version, [counted(len(target.places()), "step")])
+        nodes = list(map(_node, target.steps))
+    else:
+        header = Header(target.name, target.version or "")
+        worker = f"task queue {target.task_queue}" if target.task_queue else "runs in this process"
+        nodes = [_Node("Temporal workflow", target.name, [worker, "Its steps are read from each history."])]
+    return stack([header, macro("flow.html", "diagram", nodes)])
+
+
+def _node(step: Step) -> _Node:
+    lines = []
+    match step:
+        case LLM() | Agent():
+            lines = [step.model, f"“{brief(step.prompt, 70)}”"]
+        case Code():
+            lines = [f"{step.fn.name}()"]
+        case Switch():
+            lines = [f"on {step.on}"]
+        case Loop():
+            lines = [f"over {step.over}"]
+        case Subflow():
+            lines = [f"flow {step.flow.name}"]
+    lines += [f"{tool.name}() · {'read-only' if tool.readonly else 'writes'}" for tool in step.used_tools()]
+    lanes = [(label, list(map(_node, steps))) for label, steps in step.branches().items()]
+    return _Node(step.kind, step.name, lines, lanes, step.enabled)
+
+
+def flow_changes(changes: Sequence[Change]) -> Folds | None:
+    """A line for each difference, which unfolds into both sides."""
+    if not changes:
+        return None
+    rows, details = [], []
+    for step, what, before, after in changes:
+        sides = [formats.DASH if side is None else brief(side) for side in (before, after)]
+        rows.append((Pill(what if what in ("added", "removed") else "changed", what), step, *sides))
+        details.append(side_by_side(before, after, ("Before", "After"), ("info", "info")))
+    return Folds(Table("What changed in the flow", ("Change", "Step", "Before", "After"), rows), details)

@@ -1,0 +1,43 @@
+"""JUnit XML, which CI systems show as test results."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+from orceval_nb.values import clip
+from orceval_nb.views.markup import printable
+
+
+class Outcome(NamedTuple):
+    """One test case of the file. A `problem` of None is a pass."""
+
+    name: str
+    problem: Literal["failure", "error", "skipped"] | None
+    message: str = ""
+    detail: str = ""
+    latency_ms: float | None = None
+
+
+def write_junit(name: str, outcomes: Iterable[Outcome], path: Path) -> None:
+    """One suite, with a test case for each outcome."""
+    name = printable(name)
+    root = Element("testsuites", name=name)
+    suite = SubElement(root, "testsuite", name=name)
+    problems: Counter[str | None] = Counter()
+    for outcome in outcomes:
+        problems[outcome.problem] += 1
+        case = SubElement(suite, "testcase", classname=name, name=printable(outcome.name))
+        if outcome.latency_ms is not None:
+            case.set("time", f"{outcome.latency_ms / 1000:.3f}")
+        if outcome.problem:
+            problem = SubElement(case, outcome.problem, message=printable(clip(outcome.message, 1000)))
+            problem.text = printable(outcome.detail)
+    totals = {"tests": problems.total(), "failures": problems["failure"], "errors": problems["error"]}
+    for element in (root, suite):
+        element.attrib |= {
+            key: str(total) for key, total in (totals | {"skipped": problems["skipped"]}).items()
+        }
+    indent(root)
+    ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

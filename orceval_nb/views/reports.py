@@ -1,0 +1,115 @@
+"""A page as a file, in the format that its suffix names."""
+
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import msgspec
+import polars as pl
+from markupsafe import Markup
+
+from orceval_nb.errors import Error, describe, listed
+from orceval_nb.store.files import scratch_beside
+from orceval_nb.values import encode
+from orceval_nb.views.blocks import Banner, Stats
+from orceval_nb.views.junit import write_junit
+from orceval_nb.views.markup import ROOT_CLASSES, asset, stylesheet, template
+from orceval_nb.views.pages import REPORT_CASES, Page
+from orceval_nb.views.spreadsheets import write_csv, write_xlsx
+
+_PICTURE_WIDTH: Final = 1200
+
+
+def write_report(page: Page, path: str | Path) -> Path:
+    """Write the whole file or nothing, so that a failure leaves an earlier report as it was."""
+    path = Path(path).expanduser()
+    writer = _WRITERS.get(path.suffix.lower())
+    if writer is None:
+        raise Error(
+            f"Cannot tell the format of the report {str(path)!r}. End its name in one of {listed(_WRITERS)}."
+        )
+    with scratch_beside(path) as scratch:
+        writer(page, scratch)
+        scratch.replace(path)
+    return path
+
+
+def _html(page: Page, path: Path) -> None:
+    from plotly.offline import get_plotlyjs
+
+    from orceval_nb.views.plotting import CONFIG
+
+    text = template("report.html").render(
+        page=page,
+        header=page.header(),
+        details=page.details(REPORT_CASES),
+        charts=[chart.to_plotly_json() | {"config": CONFIG} for chart in page.charts()],
+        classes=ROOT_CLASSES,
+        stylesheet=stylesheet("report.css"),
+        scripts=[Markup(get_plotlyjs()), Markup(asset("report.js"))],
+    )
+    path.write_text(text, encoding="utf-8")
+
+
+def _markdown(page: Page, path: Path) -> None:
+    blocks = (page.header(), page.conclusion(), *page.figures(), *page.details(REPORT_CASES), page.method())
+    path.write_text("\n\n".join(block.markdown() for block in blocks if block) + "\n", encoding="utf-8")
+
+
+def _xlsx(page: Page, path: Path) -> None:
+    lines = [("Report", page.header().name)]
+    for block in (page.conclusion(), *page.figures()):
+        if isinstance(block, Banner):
+            lines.append((block.title, block.text))
+        elif isinstance(block, Stats):
+            lines += [(stat.label, stat.text) for stat in block.stats]
+    summary = pl.DataFrame([*lines, *page.method().pairs], ["item", "value"], orient="row")
+    write_xlsx({"Summary": summary, **dict(page.sheets())}, path)
+
+
+def _png(page: Page, path: Path) -> None:
+    import kaleido
+
+    from orceval_nb.views.plotting import combined, label
+
+    picture, conclusion = combined(page.charts()), page.conclusion()
+    lines = textwrap.wrap(conclusion.text, 170, max_lines=3)
+    top = 110 + 18 * len(lines)
+    picture.update_layout(
+        title={
+            "text": label(f"{page.header().name} · {conclusion.title}", 130),
+            "subtitle": {"text": "<br>".join(label(line, 200) for line in lines), "font": {"size": 13}},
+            "font": {"size": 18, "color": "#16181d"},
+            "pad": {"t": 24, "l": 24},
+        },
+        margin={"t": top, "l": 32, "r": 32, "b": 48},
+        paper_bgcolor="#fff",
+    )
+    size = {"format": "png", "width": _PICTURE_WIDTH, "height": picture.layout.height + top, "scale": 2}
+    try:
+        # Kaleido would otherwise fetch MathJax from the network.
+        image = kaleido.calc_fig_sync(picture, opts=size, kopts={"mathjax": False})
+    except kaleido.errors.ChromeNotFoundError:
+        raise Error(
+            "A PNG is drawn by Chrome or Chromium, and neither was found. Install one, or use .html."
+        ) from None
+    except RuntimeError as fault:
+        raise Error(f"The browser could not draw the PNG: {describe(fault)}") from fault
+    path.write_bytes(image)
+
+
+def _json(page: Page, path: Path) -> None:
+    path.write_bytes(msgspec.json.format(encode(page.data()), indent=2) + b"\n")
+
+
+_WRITERS: Final[dict[str, Callable[[Page, Path], None]]] = {
+    ".html": _html,
+    ".md": _markdown,
+    ".xlsx": _xlsx,
+    ".csv": lambda page, path: write_csv(next(page.sheets())[1], path),
+    ".parquet": lambda page, path: next(page.sheets())[1].write_parquet(path),
+    ".png": _png,
+    ".json": _json,
+    ".xml": lambda page, path: write_junit(page.header().name, page.outcomes(), path),
+}

@@ -1,0 +1,148 @@
+"""One row in detail: expected against actual, verdicts, tool calls, steps and the error."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from orceval_nb.cases.case import Case
+from orceval_nb.errors import NotFound, listed
+from orceval_nb.evaluators import Calls, differences, from_spec, pair_calls, same
+from orceval_nb.store import Row, StoredRun
+from orceval_nb.trace import ToolCall
+from orceval_nb.values import ABSENT, clip, shown
+from orceval_nb.verdict import Verdict
+from orceval_nb.views import formats
+from orceval_nb.views.blocks import Banner, Header, Pill, Table
+from orceval_nb.views.diffs import pane, side_by_side
+from orceval_nb.views.markup import brief, stack
+from orceval_nb.views.traces import MOST_CALLS, answer_of, call_table, timeline
+
+if TYPE_CHECKING:
+    from orceval_nb.analysis.explain import Explanation
+
+
+def row_detail(
+    run: StoredRun, case_id: str, repeat: int = 1, explanation: "Explanation | None" = None
+) -> Markup:
+    """All that is known of one row, under its heading."""
+    rows = {row.repeat: row for row in run.rows_of(case_id)}
+    if repeat not in rows:
+        raise NotFound(f"The case {case_id!r} has no repeat {repeat!r}. Its repeats are {listed(rows)}.")
+    row, case = rows[repeat], run.case(case_id)
+    trace = row.trace
+    measures = [formats.duration(trace.latency_ms)] if trace.latency_ms is not None else []
+    if trace.usage:
+        measures.append(f"{formats.or_unknown(formats.count, trace.total_tokens)} tokens")
+        measures.append(f"cost {formats.or_unknown(formats.money, trace.cost_usd)}")
+    labels = [Pill(row.grade.status), *([Pill("warn", "critical")] if case.critical else []), *case.tags]
+    place = f"repeat {repeat} of {len(rows)}" if len(rows) > 1 else ""
+    header = Header(clip(row.case_id, 80), place, labels, " · ".join(measures), trace.url)
+    return stack([header, row_evidence(run, row, case, explanation)])
+
+
+def row_evidence(
+    run: StoredRun, row: Row, case: Case, explanation: "Explanation | None" = None, most_steps: int = 60
+) -> Markup:
+    """A row's detail without its heading."""
+    grade = row.grade
+    return stack(
+        [
+            Banner("error", "Error", clip(grade.error, 2000)) if grade.error else None,
+            likely_cause(explanation) if explanation else None,
+            pane("Input", row.trace.input, 1500),
+            expected_and_actual(row, case),
+            _difference_table(row, case),
+            verdict_table(grade.verdicts),
+            call_mismatches(run, row, case) or call_table(row.trace.tool_calls or ()),
+            timeline(row.trace, most_steps),
+        ]
+    )
+
+
+def likely_cause(explanation: "Explanation") -> Banner:
+    """What `explain` makes of a failure."""
+    text = "\n".join(filter(None, (explanation.text, explanation.suggestion)))
+    return Banner("info", f"Likely cause: {explanation.cause.replace('_', ' ')}", clip(text, 2000))
+
+
+def expected_and_actual(row: Row, case: Case) -> Markup:
+    """Both values, with their differences marked if the row did not pass."""
+    actual = row.grade.actual_output
+    if case.expected is ABSENT:
+        return pane("Output", actual)
+    labels = ("Expected (for reference only)" if case.metrics_only else "Expected", "Actual")
+    differs = row.grade.status != "pass" and not same(actual, case.expected)
+    return side_by_side(case.expected, actual, labels, ("good", "bad") if differs else None)
+
+
+def _difference_table(row: Row, case: Case) -> Table | None:
+    actual = row.grade.actual_output
+    if row.grade.status != "fail" or case.expected is ABSENT or not isinstance(actual, dict | list):
+        return None
+    found = differences(actual, case.expected)
+    rows = [
+        (Pill(each.kind), each.path, *(_quoted(side) for side in (each.expected, each.actual)))
+        for each in found[:10]
+    ]
+    columns, styles = ("Difference", "Path", "Expected", "Actual"), ("nowrap", "data", "data", "data")
+    return (
+        Table("", columns, rows + [("", "and more", "", "")] * (len(found) > 10), "", styles)
+        if rows
+        else None
+    )
+
+
+def _quoted(value: object) -> str:
+    return formats.DASH if value is ABSENT else shown(value)
+
+
+def verdict_table(verdicts: Sequence[Verdict]) -> Table | None:
+    """Each check's result, score and reason."""
+    rows = [
+        (Pill(each.status), each.name, formats.score(each.score), clip(each.reason or "", 1000))
+        for each in verdicts
+    ]
+    columns = ("Result", "Check", "Score", "Reason")
+    return Table("Checks", columns, rows, styles=("nowrap", "wrap", "number")) if rows else None
+
+
+def call_mismatches(run: StoredRun, row: Row, case: Case) -> Table | None:
+    """The expected calls beside those that were made, paired as the row's `Calls` check pairs them."""
+    verdicts = [
+        each for each in row.grade.verdicts if each.kind == Calls.kind and isinstance(each.expected, list)
+    ]
+    verdict = min(verdicts, key=lambda each: each.status == "pass", default=None)
+    if verdict is None or not isinstance(verdict.actual, list):
+        return None
+    given = [
+        *case.metrics,
+        *(from_spec(spec) for spec in run.manifest.evaluators if spec["kind"] == Calls.kind),
+    ]
+    check = next((each for each in given if isinstance(each, Calls) and each.label == verdict.name), Calls())
+    if check.negate:
+        return None
+    expected: list[ToolCall] = [
+        {"name": call} if isinstance(call, str) else call for call in verdict.expected
+    ]
+    matched, missing, extra = pair_calls(verdict.actual, expected, check.match, check.arguments)
+    lacking = Pill("optional", "not made, allowed") if check.match == "only" else Pill("missing")
+    surplus = Pill("optional", "extra, allowed") if check.match in ("in_order", "includes") else Pill("extra")
+    rows = [
+        *((lacking, _call(call), formats.DASH, formats.DASH) for call in missing),
+        *((surplus, formats.DASH, _call(call), _answer(call)) for call in extra),
+        *((Pill("matched"), _call(wanted), _call(made), _answer(made)) for made, wanted in matched),
+    ]
+    rule = f"match: {check.match.replace('_', ' ')}, arguments: {check.arguments}"
+    note = formats.joined(rule, formats.part_of(MOST_CALLS, len(rows)))
+    columns, styles = ("Call", "Expected", "Made", "Answer"), ("nowrap", "data", "data", "data")
+    return Table("Tool calls", columns, rows[:MOST_CALLS], note, styles) if rows else None
+
+
+def _call(call: ToolCall) -> str:
+    return f"{call['name']}({brief(call['arguments'], 300) if 'arguments' in call else ''})"
+
+
+def _answer(call: ToolCall) -> str:
+    source = {"recording": " (recorded)", "sample": " (sample)"}.get(call.get("answered_by", ""), "")
+    return answer_of(call) + source

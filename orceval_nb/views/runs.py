@@ -1,0 +1,234 @@
+"""The parts of a run's display: its heading, stat row, checks, slices, confusion and failed cases."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import polars as pl
+
+from orceval_nb.analysis import summary as analysis
+from orceval_nb.analysis.explain import explain
+from orceval_nb.analysis.summary import Summary
+from orceval_nb.analysis.tables import counted
+from orceval_nb.store import Row, StoredRun
+from orceval_nb.views import formats
+from orceval_nb.views.blocks import (
+    Banner,
+    Block,
+    Chips,
+    Folds,
+    Header,
+    Pill,
+    Rate,
+    Stat,
+    Stats,
+    Table,
+    Tinted,
+)
+from orceval_nb.views.markup import brief
+from orceval_nb.views.rows import row_evidence
+
+_MOST_SLICES: Final = 12
+_MOST_IN_MATRIX: Final = 8
+_LONGEST_LABEL: Final = 60
+_MOST_CHECKS: Final = 12
+_MOST_STEPS_IN_LIST: Final = 12
+
+
+def run_header(run: StoredRun, summary: Summary) -> Header:
+    """The run's name, "v2 of 3", and what kind of run it is."""
+    manifest = run.manifest
+    version = f"v{manifest.version} of {run.versions[-1]}"
+    return Header(manifest.name, version, run_labels(run, summary), formats.moment(manifest.created_at))
+
+
+def run_labels(run: StoredRun, summary: Summary) -> list[str | Pill]:
+    """All that sets the run apart from a whole, real run of its flow as written."""
+    manifest = run.manifest
+    labels: list[str | Pill] = [] if run.status == "done" else [Pill(run.status)]
+    if manifest.kind == "regraded":
+        labels.append(f"regraded from v{manifest.parent}")
+    if manifest.target is None:
+        labels.append("recorded outputs")
+    else:
+        labels.append(Pill("live") if manifest.live else "dry run")
+    if summary.stand_ins:
+        labels.append(counted(summary.stand_ins, "stand-in tool answer"))
+    if manifest.retried:
+        labels.append(f"errors of v{manifest.parent} retried")
+    if isinstance(manifest.models, dict):
+        labels += [f"model for {step}: {model}" for step, model in manifest.models.items()]
+    elif manifest.models:
+        labels.append(f"model: {manifest.models}")
+    labels += [f"prompt overridden: {step}" for step in manifest.prompts or ()]
+    if manifest.case_ids is not None:
+        labels.append(f"subset of {counted(len(manifest.case_ids), 'case')}")
+    if manifest.repeat > 1:
+        labels.append(f"{manifest.repeat} repeats")
+    return labels
+
+
+def unfinished(run: StoredRun, summary: Summary) -> Banner | None:
+    """A warning that the figures cover only part of the run, with the reason."""
+    if run.status == "done" and not summary.partial:
+        return None
+    title = f"{run.label} is partial: {summary.total:,} of {counted(summary.planned, 'row')} finished"
+    if run.status in ("running", "done"):
+        return Banner("running", title, "The figures cover the rows that had finished when this was shown.")
+    return Banner(run.status, title, f"{run.reason or ''} resume() runs the rest.".strip())
+
+
+def stat_row(summary: Summary) -> Stats:
+    """The pass rate with its interval, the counts, latency, cost, tokens and score."""
+    counts = {
+        "pass": summary.passed,
+        "fail": summary.failed,
+        "error": summary.errors,
+        "unchecked": summary.unchecked,
+    }
+    p95 = "" if summary.p95_latency_ms is None else f"p95 {formats.duration(summary.p95_latency_ms)}"
+    stats = [
+        Stat("Pass rate", formats.percent(summary.pass_pct), interval_note(summary.interval)),
+        Stat("Passed", formats.count(summary.passed), f"of {counted(summary.total, 'row')}", "pass"),
+        Stat("Failed", formats.count(summary.failed), status="fail"),
+        Stat("Errors", formats.count(summary.errors), status="error"),
+    ]
+    if summary.unchecked:
+        stats.append(Stat("Unchecked", formats.count(summary.unchecked), status="unchecked"))
+    stats += [Stat("Avg latency", formats.duration(summary.avg_latency_ms), p95), *_usage_stats(summary)]
+    if summary.scored:
+        stats.append(Stat("Avg score", formats.score(summary.avg_score), f"{summary.scored:,} scored"))
+    return Stats(stats, counts)
+
+
+def interval_note(bounds: tuple[float, float] | None) -> str:
+    """What stands under a pass rate."""
+    return "" if bounds is None else f"95% interval {formats.interval(bounds)}"
+
+
+def _usage_stats(summary: Summary) -> list[Stat]:
+    if summary.unknown_cost_rows:
+        known = summary.known_cost_usd
+        cost = Stat(
+            "Total cost", "unknown", f"at least {formats.money(known)}" if known else "no price or usage"
+        )
+    else:
+        cost = Stat("Total cost", formats.money(summary.cost_usd))
+    if summary.total_tokens is None and (summary.known_tokens or summary.unknown_cost_rows):
+        tokens = Stat(
+            "Tokens", "unknown", f"at least {summary.known_tokens:,}" if summary.known_tokens else ""
+        )
+    else:
+        tokens = Stat("Tokens", formats.count(summary.total_tokens))
+    judge = Stat("Judge cost", formats.or_unknown(formats.money, summary.judge_cost_usd), "not in the total")
+    return [cost, tokens, judge] if summary.judged else [cost, tokens]
+
+
+def checks(run: StoredRun) -> Chips:
+    """What the rows were checked for."""
+    described, output = run.manifest.checks, run.manifest.output
+    shown = [brief(check, 160) for check in described[:_MOST_CHECKS]]
+    if len(described) > len(shown):
+        shown.append(f"and {len(described) - len(shown):,} more")
+    return Chips({"Checked": shown or [Pill("warn", "nothing")]} | ({"Output": [output]} if output else {}))
+
+
+def tag_slices(run: StoredRun) -> pl.DataFrame:
+    """The results for each tag, or no record if tags do not divide the cases."""
+    slices = analysis.slices(run)
+    return slices if len(slices) > 1 else slices.clear()
+
+
+def slice_table(run: StoredRun) -> Table | None:
+    """The pass rate of each tag, weakest first."""
+    slices = tag_slices(run)
+    rows = [
+        (
+            brief(each["tags"], 60),
+            Rate(each["pass_pct"]),
+            formats.interval((each["low_pct"], each["high_pct"])),
+            *(formats.count(each[name]) for name in ("cases", "passed", "failed", "errors")),
+        )
+        for each in slices.head(_MOST_SLICES).iter_rows(named=True)
+    ]
+    columns = ("Tag", "Pass rate", "95% interval", "Cases", "Passed", "Failed", "Errors")
+    note = formats.joined("weakest first", formats.part_of(len(rows), len(slices)))
+    return Table("By tag", columns, rows, note, ("wrap", "wrap", *["number"] * 5)) if rows else None
+
+
+def has_labels(run: StoredRun) -> bool:
+    """Whether the expectations are short words, each shared by several cases, as a classifier's are."""
+    labels = pl.col("expected")
+    first_tries = run.scan().filter(labels.is_not_null(), pl.col("repeat") == 1)
+    fitting = (labels.n_unique() > 1) & (3 * labels.n_unique() <= pl.len())
+    wordlike = (labels.str.len_chars() <= _LONGEST_LABEL) & labels.str.contains(r"^[^\[{]*\pL[^\[{]*$")
+    return bool(first_tries.select(fitting & wordlike.all()).collect().item())
+
+
+def confusion_table(run: StoredRun) -> Table | None:
+    """For outputs that are labels: the confusion matrix, or with many labels the commonest mistakes."""
+    if not has_labels(run):
+        return None
+    pairs = analysis.confusion(run)
+    mistakes = pairs.filter(pl.col("expected") != pl.col("predicted"))
+    if mistakes.is_empty():
+        return None
+    classes = analysis.class_table(run)
+    labels = [*classes["label"], *sorted(set(pairs["predicted"].unique()) - set(classes["label"]))]
+    if len(labels) > _MOST_IN_MATRIX:
+        top = [
+            (brief(wanted), brief(got), f"{n:,}") for wanted, got, n in mistakes.head(_MOST_IN_MATRIX).rows()
+        ]
+        note = formats.part_of(len(top), len(mistakes))
+        return Table(
+            "Commonest confusions", ("Expected", "Got", "Rows"), top, note, ("wrap", "wrap", "number")
+        )
+    counts = {(wanted, got): number for wanted, got, number in pairs.rows()}
+    rows = [
+        (
+            brief(wanted, 40),
+            *(_confusion_cell(counts.get((wanted, got)), wanted == got) for got in labels),
+            *(formats.percent(None if rate is None else 100 * rate) for rate in (precision, recall)),
+        )
+        for wanted, precision, recall in classes.select("label", "precision", "recall").rows()
+    ]
+    columns = ("Expected ↓ · got →", *(brief(label, 16) for label in labels), "Precision", "Recall")
+    return Table("Confusion", columns, rows, styles=("wrap", *["centre"] * len(labels), "number", "number"))
+
+
+def _confusion_cell(rows: int | None, right: bool) -> str | Block:
+    return "·" if rows is None else Tinted("pass" if right else "fail", formats.count(rows))
+
+
+def failed_cases(run: StoredRun, most: int, earlier: Sequence[StoredRun] | None = None) -> Folds | None:
+    """A line for each case that did not pass, which unfolds into its detail. Critical cases come first.
+
+    Given the `earlier` versions, even none, each detail also names the likely cause.
+    """
+    unpassed = run.scan().filter(pl.col("status") != "pass")
+    ranked = unpassed.select(
+        "case_id", "repeat", "critical", "position", later=pl.col("status") == "unchecked"
+    )
+    ordered = ranked.sort(~pl.col("critical"), "later", "position", "repeat")
+    cases = ordered.unique("case_id", keep="first", maintain_order=True).collect()
+    if cases.is_empty():
+        return None
+    chosen = cases.head(most).select("case_id", "repeat").rows()
+    tries: dict[str, dict[int, Row]] = {case_id: {} for case_id, _ in chosen}
+    for row in run.rows(pl.col("case_id").is_in(list(tries))):
+        tries[row.case_id][row.repeat] = row
+    lines, details = [], []
+    for case_id, repeat in chosen:
+        explanation = None if earlier is None else explain(run, case_id, earlier)
+        row, case = tries[case_id][explanation.repeat if explanation else repeat], run.case(case_id)
+        grade = row.grade
+        alike = sum(each.grade.status == grade.status for each in tries[case_id].values())
+        status = Pill(
+            grade.status, f"{grade.status} {alike}/{len(tries[case_id])}" if len(tries[case_id]) > 1 else None
+        )
+        why = ("Critical. " if case.critical else "") + brief(
+            grade.error or grade.reason or formats.DASH, 240
+        )
+        lines.append((status, brief(case_id, 60), brief(row.trace.input, 160), why))
+        details.append(row_evidence(run, row, case, explanation, _MOST_STEPS_IN_LIST))
+    note = formats.part_of(len(lines), len(cases)) or counted(len(cases), "case")
+    return Folds(Table("Cases that did not pass", ("Result", "Case", "Input", "Why"), lines, note), details)

@@ -1,0 +1,2 @@
+const charts = JSON.parse(document.getElementById("charts").textContent);
+document.querySelectorAll(".oe-chart").forEach((element, index) => Plotly.newPlot(element, charts[index]));
