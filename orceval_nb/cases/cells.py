@@ -6,7 +6,7 @@ from typing import Any
 
 from orceval_nb.cases.columns import Choice
 from orceval_nb.cases.names import without_form
-from orceval_nb.cases.table import Numeral, Table, zipped
+from orceval_nb.cases.table import MOST_EXACT_FLOAT, Numeral, Table, zipped
 from orceval_nb.cases.text_files import parse_json
 from orceval_nb.errors import Error
 from orceval_nb.values import ABSENT, Cell, Json, to_json
@@ -14,7 +14,6 @@ from orceval_nb.values import ABSENT, Cell, Json, to_json
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "x"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
 _ARGUMENT_KEYS = ("arguments", "tool_input", "inputParameters", "input_parameters", "args", "kwargs", "input")
-_MOST_EXACT_FLOAT = 10**15
 
 
 def each(table: Table, name: str, read: Callable[[Any], Any], default: Any = ABSENT) -> list[Any]:
@@ -123,7 +122,7 @@ def case_id(cell: Any) -> str | None:
     if isinstance(value, dict | list):
         raise Error(f"an id is text or a number, not {value!r:.80}.")
     if isinstance(value, float) and value.is_integer():
-        if abs(value) >= _MOST_EXACT_FLOAT:
+        if abs(value) >= MOST_EXACT_FLOAT:
             raise Error(f"the id {value} has lost digits as a floating-point number. Store ids as text.")
         value = int(value)
     return str(value) or None

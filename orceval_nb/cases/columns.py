@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from orceval_nb.cases.names import LABELS, USUAL, holds_assertions, plain, resembles_expectation
+from orceval_nb.cases.names import (
+    LABELS,
+    USUAL,
+    holds_assertions,
+    plain,
+    resembles_expectation,
+    resembles_expected_calls,
+)
 from orceval_nb.cases.table import Table
 from orceval_nb.errors import Error, listed, not_found
 from orceval_nb.values import ABSENT
@@ -32,6 +39,8 @@ class Roles:
             self._take("input", self._variables() or self._usual("input") or self._prefixed("input"))
         if "input" not in self.chosen:
             raise self._unclear("none of its columns has a usual name for the input", "input")
+        for name in filter(resembles_expected_calls, self.rest):
+            raise self._unclear(f"{name!r} would not be checked, since tool calls go in 'expected_calls'", "")
         if asked.get("expected") is None:
             self._take("expected", self._expected(guessed_input=asked.get("input") is None))
             self._refuse_misspellings()
@@ -118,7 +127,7 @@ class Roles:
         remedy = (
             f'Say which with {role}="..."'
             if role in ("input", "expected", "id", "tags", "critical")
-            else "Rename one"
+            else "Rename it"
         )
         return Error(
             f"{self._table.place}: {cause}. Its columns are {listed(self._table.columns)}. {remedy}."

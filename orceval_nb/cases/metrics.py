@@ -9,6 +9,7 @@ from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.values import Json
 
 _REACHING = {"module": "run the Python code in", "api_base": "send outputs and your API key to"}
+_SAMPLING = ("temperature", "top_p", "seed", "max_tokens", "max_completion_tokens", "reasoning_effort")
 
 
 def stored_metrics(cell: Any, trusted: bool) -> list[Evaluator]:
@@ -32,5 +33,8 @@ def _reaches(spec: Json) -> Iterator[tuple[str, Json]]:
         for key, part in spec.items():
             if key in _REACHING and part:
                 yield _REACHING[key], part
-            elif key not in ("expected", "schema"):
+            elif key == "settings" and isinstance(part, dict):
+                # litellm has many settings that name a server or a file.
+                yield from (("set the model's", name) for name in part if name not in _SAMPLING)
+            elif key not in ("expected", "json_schema"):
                 yield from _reaches(part)

@@ -34,16 +34,8 @@ LABELS: Final = ("label", "labels", "category", "class", "intent", "sentiment", 
 """What a classification set expects of its `text` column."""
 
 KNOWN: Final = frozenset(name for tiers in USUAL.values() for tier in tiers for name in tier)
-_MISSPELLABLE = (
-    "expected",
-    "expected_output",
-    "expected_calls",
-    "ground_truth",
-    "answer",
-    "target",
-    "assert",
-)
-_ASSERTIONS = re.compile(r"assert|__expected\d*")
+_MISSPELLABLE = ("expected", "expected_output", "expected_calls", "ground_truth", "answer", "target")
+_ASSERTIONS = re.compile(r"assert|asserts|assertions|__expected\d*")
 _FORMS = (":json", ":text")
 
 
@@ -70,10 +62,16 @@ def resembles_expectation(name: str) -> bool:
     return name.startswith("expect") or (bool(close) and abs(len(close[0]) - len(name)) <= 1)
 
 
+def resembles_expected_calls(name: str) -> bool:
+    """Whether a column looks like a misspelling of `expected_calls`."""
+    return resembles_expectation(name) and re.search(r"_(tool_)?cal+s?$|_tools?$", plain(name)) is not None
+
+
 def is_free(name: str) -> bool:
     """Whether a column of this name is always read back as metadata, under the same name."""
     return (
         re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name) is not None
         and name not in KNOWN | {"evaluators"}
+        and not holds_assertions(name)
         and not resembles_expectation(name)
     )

@@ -17,6 +17,7 @@ from orceval_nb.cases.peers import adopt
 from orceval_nb.cases.sources import Source, read_table
 from orceval_nb.cases.table import Table, table_of, zipped
 from orceval_nb.errors import Error
+from orceval_nb.evaluators import Judge
 from orceval_nb.values import ABSENT
 
 
@@ -30,7 +31,7 @@ def read_cases(
     critical: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    judge: str | None = None,
+    judge: str | Judge | None = None,
     unsupported: Literal["refuse", "disable"] = "refuse",
     trusted: bool = False,
 ) -> list[Case]:

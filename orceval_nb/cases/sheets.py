@@ -15,7 +15,7 @@ Line = tuple[int, Sequence[Any]]
 """A row's number in its file, and its cells. A blank cell is empty text."""
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 30
+HEADER_WITHIN = 30
 
 
 def read_delimited(text: str, place: str, wanted: Collection[str]) -> Table:
@@ -31,7 +31,7 @@ def read_delimited(text: str, place: str, wanted: Collection[str]) -> Table:
 
 
 def _top(lines: list[str], separator: str) -> list[Line]:
-    rows = csv.reader(lines[:_HEADER_WITHIN], delimiter=separator, skipinitialspace=True)
+    rows = csv.reader(lines[:HEADER_WITHIN], delimiter=separator, skipinitialspace=True)
     return list(enumerate(rows, 1))
 
 
@@ -65,7 +65,7 @@ def find_header(top: Sequence[Line], wanted: Collection[str]) -> tuple[int, tupl
     it is narrower, or set off by a blank row.
     """
     best, merit, widest = 0, (0, 0), 0
-    for index, (_, cells) in enumerate(top[:_HEADER_WITHIN]):
+    for index, (_, cells) in enumerate(top[:HEADER_WITHIN]):
         names = _filled(cells)
         found = sum(plain(name) in wanted for name in names if len(name) < 200)
         if (not merit[1] or (found and len(names) > widest)) and (found, len(names)) > merit:
@@ -77,10 +77,10 @@ def find_header(top: Sequence[Line], wanted: Collection[str]) -> tuple[int, tupl
 def table_in(lines: Iterable[Line], place: str, unit: str, wanted: Collection[str]) -> Table:
     """The table under a grid's header. Blank rows and columns are left out; a ragged row is refused."""
     lines = iter(lines)
-    top = list(islice(lines, _HEADER_WITHIN))
+    top = list(islice(lines, HEADER_WITHIN))
     start, (_, width) = find_header(top, wanted)
     if not width:
-        raise Error(f"{place} is empty: it has no header in its first {_HEADER_WITHIN} {unit}s.")
+        raise Error(f"{place} is empty: it has no header in its first {HEADER_WITHIN} {unit}s.")
     header_number, header = top[start][0], [str(cell).strip() for cell in top[start][1]]
     while not header[-1]:
         header.pop()

@@ -14,6 +14,8 @@ MAX_BYTES: Final = 1 << 30
 MAX_ROWS: Final = 2_000_000
 MAX_COLUMNS: Final = 1_000
 MAX_CELLS: Final = 50_000_000
+MOST_EXACT_FLOAT: Final = 10**15
+"""A spreadsheet keeps 15 digits of a number."""
 
 
 class DatasetWarning(UserWarning):

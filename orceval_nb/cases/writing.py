@@ -19,7 +19,7 @@ _FLAGS = {"critical": False, "enabled": True, "metrics_only": False}
 _ALWAYS_JSON = ("expected_cells", "expected_calls", "recorded_calls", "metrics", "case_origin", "tags")
 # What a spreadsheet would run as a formula, or a reader would trim, convert or take for JSON.
 _FRAGILE = re.compile(
-    r"\A(?:[=+@\s]|-(?![\d.]+\Z)|\Z)|\s\Z|[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9a-fA-F]{4}_"
+    r"\A(?:[=+@\s]|<r>|-(?![\d.]+\Z)|\Z)|\s\Z|[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9a-fA-F]{4}_"
 )
 _UNSAFE_IN_XML = re.compile(r"[\ufffe\uffff]|_(?=x[0-9a-fA-F]{4}_)")
 

@@ -9,6 +9,7 @@ from orceval_nb.cases.records import changed_fields
 from orceval_nb.cases.revising import merged
 from orceval_nb.cases.table import warn
 from orceval_nb.errors import Error
+from orceval_nb.evaluators import Judge
 from orceval_nb.library.dataset import Body, Dataset, counted, flow_name
 from orceval_nb.store import Entry, Store
 
@@ -41,7 +42,7 @@ class Datasets:
         *,
         encoding: str | None = None,
         sheet: str | None = None,
-        judge: str | None = None,
+        judge: str | Judge | None = None,
         unsupported: Literal["refuse", "disable"] = "refuse",
         trusted: bool = False,
         keep_edits: bool = True,
