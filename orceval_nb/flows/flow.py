@@ -101,6 +101,12 @@ class Flow(Model):
         fresh = self.changed(steps=[step.refreshed() for step in self.steps])
         return self if fresh.fingerprint == self.fingerprint else fresh
 
+    def with_identity_of(self, earlier: Model) -> "Flow":
+        """A copy whose steps have the ids that they had in an earlier target, and answer to their names there."""
+        from orceval_nb.flows.identity import with_identities
+
+        return with_identities(self, earlier) if isinstance(earlier, Flow) else self
+
     def check(self) -> None:
         """Refuse a flow in which nothing would run, or an expression could never resolve."""
         if not any(step.enabled for step in self.steps):

@@ -57,7 +57,7 @@ class Tool(Model):
 
     def typed(self, arguments: Json) -> dict[str, Any]:
         """The arguments as the function's annotations ask for them. Those that do not fit are refused."""
-        model = _arguments_model(self.function.resolve())
+        model = _arguments_model(self.function)
         try:
             parsed = model.model_validate_json(dumps(arguments))
         except ValidationError as invalid:
@@ -138,7 +138,7 @@ def tool(
 
 def _parameters(function: Function) -> dict[str, Json]:
     try:
-        schema = _arguments_model(function.resolve()).model_json_schema()
+        schema = _arguments_model(function).model_json_schema()
     except (PydanticUserError, PydanticUndefinedAnnotation, NameError, ValueError) as fault:
         raise Error(
             f"The parameters of the tool {function.name!r} have no JSON form. Annotate them with plain types, "
@@ -149,8 +149,8 @@ def _parameters(function: Function) -> dict[str, Json]:
 
 
 @functools.cache
-def _arguments_model(fn: Callable[..., Any]) -> type[BaseModel]:
-    parameters = inspect.signature(fn, eval_str=True).parameters.values()
+def _arguments_model(function: Function) -> type[BaseModel]:
+    parameters = inspect.signature(function.resolve(), eval_str=True).parameters.values()
     fields: dict[str, Any] = {}
     for number, parameter in enumerate(parameters):
         if parameter.kind is parameter.POSITIONAL_ONLY:
