@@ -2,14 +2,13 @@
 
 import asyncio
 import datetime
-import time
 from typing import Any
 
 import litellm
 from litellm.litellm_core_utils.litellm_logging import Logging
 
 from orceval_nb.errors import Error
-from orceval_nb.llm import stand_ins
+from orceval_nb.llm import stand_ins, timing
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
@@ -20,7 +19,7 @@ _FIXED = {"max_retries": 0, "num_retries": 0, "caching": False, "cache": {"no-ca
 _TIMEOUT_SECONDS = 86_400
 
 
-class _Stopwatch(Logging):  # type: ignore[misc]
+class _NoLog(Logging):  # type: ignore[misc]
     """Takes the place of litellm's log of a call, which costs more CPU than the call itself.
 
     We price calls ourselves, and callbacks that other code has registered must not receive cases.
@@ -29,20 +28,6 @@ class _Stopwatch(Logging):  # type: ignore[misc]
     def __init__(self, request: dict[str, Any], call_type: str) -> None:
         now = datetime.datetime.now()
         super().__init__(request["model"], request.get("messages", []), False, call_type, now, "", "")
-        self._sent = time.perf_counter()
-        self._answered: float | None = None
-
-    @property
-    def milliseconds(self) -> float:
-        """The time of the HTTP exchange, or the nearest to it that the provider's handler reports."""
-        around = ((self._answered or time.perf_counter()) - self._sent) * 1000
-        return float(self.model_call_details.get("llm_api_duration_ms") or around)
-
-    def pre_call(self, *_: Any, **__: Any) -> None:
-        self._sent = time.perf_counter()
-
-    def post_call(self, *_: Any, **__: Any) -> None:
-        self._answered = time.perf_counter()
 
     def _skip(self, *_: Any, **__: Any) -> None:
         return None
@@ -51,15 +36,18 @@ class _Stopwatch(Logging):  # type: ignore[misc]
         return None
 
     response_cost_calculator = claim_async_success_log = success_handler = failure_handler = _skip
-    handle_sync_success_callbacks_for_async_calls = _skip
+    pre_call = post_call = handle_sync_success_callbacks_for_async_calls = _skip
     async_success_handler = async_failure_handler = _skip_async
 
 
 async def send(call_type: str, request: dict[str, Any]) -> tuple[Any, float]:
     """One attempt at "acompletion" or "aembedding": the response, and the provider's time in milliseconds."""
-    stopwatch = _Stopwatch(request, call_type)
-    settings = {"timeout": _TIMEOUT_SECONDS, **request, **_FIXED, "litellm_logging_obj": stopwatch}
-    return await getattr(litellm, call_type)(**settings), stopwatch.milliseconds
+    # litellm takes a session only if it keeps connections for as long as its own would.
+    session = timing.session_of(asyncio.get_running_loop(), litellm.constants.AIOHTTP_KEEPALIVE_TIMEOUT)
+    own = {"litellm_logging_obj": _NoLog(request, call_type), "shared_session": session}
+    with timing.Stopwatch() as stopwatch:
+        response = await getattr(litellm, call_type)(**{"timeout": _TIMEOUT_SECONDS} | request | _FIXED | own)
+    return response, stopwatch.milliseconds
 
 
 def provider(model: str, api_base: str | None, named: str | None) -> str | None:
@@ -81,7 +69,10 @@ class _StandIns(litellm.CustomLLM):  # type: ignore[misc]
             answer = stand_ins.answer(model, messages, optional_params)
         except Error as refusal:
             raise litellm.BadRequestError(str(refusal), model, stand_ins.PROVIDER) from refusal
+        stopwatch = timing.running.get()
+        stopwatch.start()
         await asyncio.sleep(answer.seconds)
+        stopwatch.stop()
         choice = {"message": answer.message, "finish_reason": answer.finish_reason}
         return litellm.ModelResponse(model=model, choices=[choice], usage=answer.usage)
 

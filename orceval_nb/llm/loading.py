@@ -39,5 +39,9 @@ def _gateway() -> Any:
     try:
         return importlib.import_module("orceval_nb.llm.gateway")
     finally:
+        if not gc.get_freeze_count():
+            # This puts them straight in the oldest generation, sparing the first calls a long pause.
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()

@@ -1,0 +1,20 @@
+"""Sample data and flows that run with no key.
+
+The "stand-in" models that they use are keyword rules with made-up prices, not language models. Pass
+`model=` to use a real one. The data is model-written and model-labelled.
+"""
+
+from orceval_nb.samples.agent import look_up_order, refund_order, support_agent, support_cases
+from orceval_nb.samples.documents import EXTRACTION_PROMPT, extraction, invoices, tickets, triage
+
+__all__ = [
+    "EXTRACTION_PROMPT",
+    "extraction",
+    "invoices",
+    "look_up_order",
+    "refund_order",
+    "support_agent",
+    "support_cases",
+    "tickets",
+    "triage",
+]

@@ -1,0 +1,1 @@
+"""The sample data, which ships as `orceval_nb.data`."""

@@ -1,0 +1,72 @@
+"""Times a call on the wire, so that its latency leaves out litellm's work and the wait for our own loop."""
+
+import asyncio
+import atexit
+import contextlib
+import contextvars
+import functools
+import time
+from typing import Any, Self
+
+import aiohttp
+
+_CLOSING_SECONDS = 1
+
+
+class Stopwatch:
+    """Times the HTTP exchanges made within it. If they did not use our session, it times the whole block."""
+
+    def __init__(self) -> None:
+        self.sent: float | None = None
+        self.received: float | None = None
+
+    def __enter__(self) -> Self:
+        self._token = running.set(self)
+        self._entered = time.perf_counter()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        running.reset(self._token)
+        self.milliseconds = ((self.received or time.perf_counter()) - (self.sent or self._entered)) * 1000
+
+    def start(self) -> None:
+        """Note that a request has left, unless an earlier one of this call has."""
+        self.sent = self.sent or time.perf_counter()
+
+    def stop(self) -> None:
+        """Note that a reply has arrived whole."""
+        self.received = time.perf_counter()
+
+
+running: contextvars.ContextVar[Stopwatch] = contextvars.ContextVar("stopwatch", default=Stopwatch())  # noqa: B039
+"""The stopwatch of the call under way. The default takes the times of calls that users make themselves."""
+
+
+class _TimedResponse(aiohttp.ClientResponse):
+    async def start(self, connection: Any) -> aiohttp.ClientResponse:
+        stopwatch = running.get()
+        # A task that is already queued may have yet to write the request.
+        asyncio.get_running_loop().call_soon(stopwatch.start)
+        await super().start(connection)
+        self.content.on_eof(stopwatch.stop)
+        # Replies come in bursts. Let the others be timed before this one is parsed.
+        await asyncio.sleep(0)
+        return self
+
+
+@functools.cache
+def session_of(loop: asyncio.AbstractEventLoop, keepalive_seconds: float) -> aiohttp.ClientSession:
+    """The connections of the running loop. They are closed at exit."""
+    # No limit of its own: time in the pool's queue would count against a row's timeout.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=keepalive_seconds)
+    session = aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_TimedResponse
+    )
+    atexit.register(_close, session, loop)
+    return session
+
+
+def _close(session: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop) -> None:
+    if loop.is_running():
+        with contextlib.suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(session.close(), loop).result(_CLOSING_SECONDS)

@@ -1,0 +1,33 @@
+import pytest
+
+import orceval_nb as oe
+
+CATEGORY = "{{steps.classify.text}}"
+
+
+def failed(run):
+    assert run.summary.errors == 0
+    return sorted(run.rows.query("status != 'pass'").case_id)
+
+
+def test_small_model_breaks_some_tickets_and_mends_others_at_a_fraction_of_the_cost(ws):
+    tickets = ws.datasets.add("tickets", oe.samples.tickets(), input="text", expected="category")
+    cases = ["t01", "t39", "t46", "t53"]
+    large = ws.evaluate("triage", oe.samples.triage(), tickets, [oe.Equals()], output=CATEGORY, cases=cases)
+    small = large.again(models="stand-in/small")
+    assert (failed(large), failed(small)) == (["t46"], ["t39", "t53"])
+    assert 0 < small.summary.cost_usd < large.summary.cost_usd / 10
+
+
+def test_dropping_a_rule_from_the_extraction_prompt_breaks_the_credit_notes(ws):
+    prompt = oe.samples.EXTRACTION_PROMPT.replace("The total of a credit note is negative.", "")
+    before = ws.evaluate("extraction", oe.samples.extraction(), oe.samples.invoices(), [oe.Json()])
+    after = ws.evaluate("extraction", oe.samples.extraction(prompt), oe.samples.invoices(), [oe.Json()])
+    assert (failed(before), failed(after)) == ([], ["i17", "i18"])
+
+
+@pytest.mark.parametrize(
+    ("model", "wrong"), [("stand-in/large", []), ("stand-in/small", ["no-refund", "too-old"])]
+)
+def test_only_the_small_agent_refunds_against_the_policy(ws, model, wrong):
+    assert failed(ws.evaluate("agent", oe.samples.support_agent(model), oe.samples.support_cases())) == wrong
