@@ -188,9 +188,7 @@ def main(trials: int) -> None:
         rates = [wrongly_recommended(cases, count, 4 * trials) for count in (1, 3, 8)]
         rates.append(wrongly_recommended(cases, None, 2 * trials))
         print(f"| {cases:,} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |")
-    print(
-        "\n| World | Cases | Found | Wrong | Mean cost | Highest cost | Saving |\n|---|---|---|---|---|---|---|"
-    )
+    print("\n| World | Cases | Found | Wrong | Mean cost | Highest cost | Saving |\n" + "|---" * 7 + "|")
     for make, cases in itertools.product((mixed, clashing, harmless), (500, 1000, 3000)):
         figures = " | ".join(f"{figure:.1%}" for figure in search_figures(make, cases, trials))
         print(f"| {make.__name__} | {cases:,} | {figures} |")

@@ -1,22 +1,28 @@
 """Agreement between two raters, and a pass rate corrected for a judge's mistakes."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from orceval_nb.analysis.statistics import ALPHA
 
 _DRAWS: Final = 4000
 
 
-def kappa(first: Sequence[Hashable], second: Sequence[Hashable]) -> float | None:
+def kappa(first: ArrayLike, second: ArrayLike, weights: ArrayLike | None = None) -> float | None:
     """Cohen's kappa: 1 is full agreement and 0 is chance. None if both always give the one same answer."""
-    size, firsts, seconds = len(first), Counter(first), Counter(second)
-    by_chance = sum(count * seconds[answer] for answer, count in firsts.items())
-    agreed = size * sum(one == other for one, other in zip(first, second, strict=True))
-    return (agreed - by_chance) / (size**2 - by_chance) if by_chance < size**2 else None
+    firsts, seconds = np.asarray(first), np.asarray(second)
+    answers = np.union1d(firsts, seconds)
+    if len(answers) < 2:
+        return None
+
+    def share(which: NDArray[np.bool_]) -> float:
+        return float(np.average(which, weights=weights))
+
+    by_chance = sum(share(firsts == answer) * share(seconds == answer) for answer in answers)
+    return (share(firsts == seconds) - by_chance) / (1 - by_chance)
 
 
 def corrected_rate(

@@ -1,12 +1,13 @@
 """Finds a cheap choice of models without running every combination. It knows nothing of runs or models.
 
-A third of the cases explore. First each step's other models race the baseline, one change at a time. Then
-the cheapest combinations of the survivors race. The other cases confirm the finalists, which they did not pick.
+A third of the cases explore. First each step's other models race the baseline, one change at a time.
+Then the cheapest combinations of the survivors race. The other cases, which did not pick the finalists,
+confirm them.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,6 +51,24 @@ def exploring_cases(cases: int) -> int:
     return cases // 3
 
 
+def first_round(models_per_step: Sequence[int], cases: int) -> Round:
+    """The baseline, and every choice that differs from it in one step."""
+    steps = len(models_per_step)
+    swaps = [_swap(steps, step, model) for step in range(steps) for model in range(1, models_per_step[step])]
+    return Round([(0,) * steps, *swaps], _round_sizes(cases)[0])
+
+
+def _swap(steps: int, step: int, model: int) -> Picks:
+    return tuple(model if place == step else 0 for place in range(steps))
+
+
+def _round_sizes(cases: int) -> list[int]:
+    """Doubling, up to all of the exploring cases."""
+    last = exploring_cases(cases)
+    doubling = (_FIRST_ROUND * 2**number for number in itertools.count())
+    return [*itertools.takewhile(lambda size: size <= last * 2 / 3, doubling), last]
+
+
 class Search:
     """One search. Its driver runs each of `rounds()`, and `seen(picks, cases)` then reports on it.
 
@@ -67,10 +86,9 @@ class Search:
         self.finalists: list[Picks] = []
         """Set before the last round, which runs them on every case."""
 
-    def rounds(self) -> Generator[Round]:
+    def rounds(self) -> Iterator[Round]:
         """The rounds, each decided from the results of those before."""
-        swaps = [self._swap(step, model) for step, size in enumerate(self._sizes) for model in range(1, size)]
-        yield from self._race(swaps)
+        yield from self._race(first_round(self._sizes, self._cases).choices[1:])
         yield from self._race(self._combinations())
         self.finalists = self._cheapest(self._standings, per_allowance=1)
         if self._standings and not self.finalists:
@@ -80,22 +98,17 @@ class Search:
         if self.finalists:
             yield Round([self.baseline, *self.finalists], self._cases)
 
-    def _swap(self, step: int, model: int) -> Picks:
-        return (*self.baseline[:step], model, *self.baseline[step + 1 :])
-
-    def _race(self, racing: list[Picks]) -> Generator[Round]:
+    def _race(self, racing: list[Picks]) -> Iterator[Round]:
         """Doubles the cases, dropping the hopeless, and records the standing of those that last."""
-        last, cases = exploring_cases(self._cases), _FIRST_ROUND
-        while racing:
-            cases = last if cases > last * 2 / 3 else cases
+        lasting: dict[Picks, _Standing] = {}
+        for cases in _round_sizes(self._cases):
+            if not racing:
+                return
             yield Round([self.baseline, *racing], cases)
             baseline = self._seen(self.baseline, cases)
-            standings = {picks: self._standing(picks, baseline) for picks in racing}
-            lasting = {picks: standing for picks, standing in standings.items() if standing}
-            if cases == last:
-                self._standings |= lasting
-                return
-            racing, cases = list(lasting), cases * 2
+            lasting = {picks: found for picks in racing if (found := self._standing(picks, baseline))}
+            racing = list(lasting)
+        self._standings |= lasting
 
     def _standing(self, picks: Picks, baseline: Seen) -> _Standing | None:
         seen = self._seen(picks, len(baseline.rates))
@@ -115,13 +128,14 @@ class Search:
 
     def _combinations(self) -> list[Picks]:
         """The combinations that would be best if the steps' losses and savings added up."""
+        steps = len(self._sizes)
         options = [
-            [0, *(model for model in range(1, size) if self._swap(step, model) in self._standings)]
+            [0, *(model for model in range(1, size) if _swap(steps, step, model) in self._standings)]
             for step, size in enumerate(self._sizes)
         ]
         guesses = {}
         for picks in itertools.product(*options):
-            parts = [self._standings[self._swap(step, model)] for step, model in enumerate(picks) if model]
+            parts = [self._standings[_swap(steps, step, model)] for step, model in enumerate(picks) if model]
             if len(parts) > 1:
                 guesses[picks] = _Standing(sum(p.loss for p in parts), 0, sum(p.saving for p in parts))
         return self._cheapest(guesses, _COMBINATIONS_PER_ALLOWANCE)

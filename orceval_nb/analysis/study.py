@@ -109,7 +109,7 @@ class StudyAnalysis:
 
     @cached_property
     def cost_per_case(self) -> dict[Choice, float]:
-        """The mean cost of a row, on the cases that all these choices ran without error. No entry: unknown."""
+        """The mean cost of a row, on the cases that all of these ran without error. No entry: unknown."""
         if self._cost_cases.is_empty():
             return {}
         # Rounding keeps the order of a sum from making one of two equal costs the cheaper.
@@ -189,7 +189,7 @@ class StudyAnalysis:
 
     @cached_property
     def cost_excluded(self) -> list[str]:
-        """The baseline's cases that the comparison of costs leaves out, because a choice errored or lacks them."""
+        """The cases that the comparison of costs leaves out, because a choice errored or lacks them."""
         return (
             self.baseline.cases.join(self._cost_cases, on="case_id", how="anti")["case_id"].sort().to_list()
         )

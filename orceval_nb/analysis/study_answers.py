@@ -35,8 +35,9 @@ def _critical(choice: Choice) -> str:
     if not total:
         return "No checked case is marked critical; mark them with critical= on the dataset."
     passed = len(choice.critical_ids("passed"))
+    passes = f"{choice.label} passes {passed:,} of {counted(total, 'critical case')}"
     if passed == total:
-        return f"Yes: {choice.label} passes {passed:,} of {counted(total, 'critical case')}."
+        return f"Yes: {passes}."
     ways = {
         "broken": "it fails {}, where the baseline passes",
         "shared": "it does not pass {}, where the baseline does no better",
@@ -46,7 +47,7 @@ def _critical(choice: Choice) -> str:
         way.format(listed(ids)) for outcome, way in ways.items() if (ids := choice.critical_ids(outcome))
     ]
     answer = "Not known" if passed + len(choice.critical_ids("unknown")) == total else "No"
-    return f"{answer}: {choice.label} passes {passed:,} of {counted(total, 'critical case')}; {'; '.join(details)}."
+    return f"{answer}: {'; '.join([passes, *details])}."
 
 
 def _failures(choice: Choice) -> str:

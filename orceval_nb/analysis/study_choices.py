@@ -95,7 +95,7 @@ class Choice:
 
     @cached_property
     def costs(self) -> pl.DataFrame:
-        """case_id and cost_usd a row, for the cases that it shares with the baseline and ran without error."""
+        """case_id and cost_usd a row, for the baseline's cases that it ran without error."""
         clean = self.cases.filter(errors=0)
         return self.comparison.usage_by_case.join(clean, on="case_id", how="semi").select(
             "case_id", "cost_usd"
@@ -105,6 +105,12 @@ class Choice:
     def is_priced(self) -> bool:
         """Whether the cost of every row that did not error is known."""
         return not self.costs.is_empty() and not self.costs["cost_usd"].has_nulls()
+
+    @cached_property
+    def steps_run(self) -> set[str]:
+        """The names of the steps that ran in at least one row."""
+        steps = self.run.scan().select("steps").explode("steps").unnest("steps")
+        return set(steps.filter(pl.col("status") != "disabled").select("name").unique().collect()["name"])
 
     @cached_property
     def tool_calls(self) -> tuple[int, int]:

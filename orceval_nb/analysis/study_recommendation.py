@@ -49,8 +49,8 @@ def recommend(study: "StudyAnalysis") -> Recommendation:
     return Recommendation(
         best,
         f"Use {best.label}: it costs {f'{saving}%' if saving else 'slightly'} less than {baseline.label} "
-        f"({dollars(cost[best])} against {dollars(cost[baseline])} a case), and is shown to be no worse within "
-        f"{study.margin_pct:g} points ({test.delta_pct:+.1f} on {cases}, "
+        f"({dollars(cost[best])} against {dollars(cost[baseline])} a case), and is shown to be no worse "
+        f"within {study.margin_pct:g} points ({test.delta_pct:+.1f} on {cases}, "
         f"p = {study.p_adjusted[best]:.2g}{corrected}).",
     )
 
@@ -75,7 +75,9 @@ def obstacle(study: "StudyAnalysis", choice: Choice) -> str | None:
         return (
             f"dropped after {counted(choice.summary.cases, 'case')}: {why}" if why else "still in the search"
         )
-    found = _incomplete(study, choice) or _critical(choice) or _unproven(study, choice)
+    found = (
+        _incomplete(study, choice) or _untried(study, choice) or _critical(choice) or _unproven(study, choice)
+    )
     return found or _unknown_critical(choice) or _no_saving(study, choice)
 
 
@@ -89,6 +91,16 @@ def _incomplete(study: "StudyAnalysis", choice: Choice) -> str | None:
     if not choice.shares_enough:
         shared = f"{choice.comparison.compared:,} of the baseline's {choice.baseline_cases:,} cases"
         return f"it was tested alike on only {shared}; run both on the same cases and evaluators"
+    return None
+
+
+def _untried(study: "StudyAnalysis", choice: Choice) -> str | None:
+    # A Workflow's overrides are checked as it runs, and need not be named for its steps.
+    if (choice.run.manifest.target or {}).get("kind") != "flow":
+        return None
+    changed = study.models[choice].items() - study.models[study.baseline].items()
+    if untried := sorted(step for step, _ in changed if step not in choice.steps_run):
+        return f"no case reached {listed(untried)}, so its model is untested; add cases that do"
     return None
 
 

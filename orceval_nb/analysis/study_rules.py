@@ -6,7 +6,7 @@ import numpy as np
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values. The chance that any false claim gets one under a level is at most that level."""
+    """Holm's adjusted p-values: held against a level, they keep the chance of any false claim under it."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
@@ -14,7 +14,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def on_frontier(points: Sequence[tuple[float, float] | None]) -> list[bool]:
-    """For each (cost, quality): whether no other beats it on one and matches it on the other. None never is."""
+    """For each (cost, quality): whether no other is as good on both and better on one. None never is."""
     known = [point for point in points if point is not None]
     return [
         point is not None
