@@ -1,4 +1,4 @@
-"""Keys stay in this process: they are taken out of settings before storing, and out of text before showing."""
+"""Keys stay in this process: they are taken out of settings and text before those are stored."""
 
 import functools
 import os

@@ -107,7 +107,7 @@ def letter_pairs(text):
 
 @pytest.fixture(scope="session")
 def model_host():
-    """One HTTP server for the session. Each test has a path of its own, so late calls cannot reach the next."""
+    """One HTTP server for all tests. Each has a path of its own, so late calls cannot reach the next."""
     servers = []
 
     async def handle(request):

@@ -71,7 +71,7 @@ class _Runners:
             outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or settle())
 
     def loop(self, *, stuck: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
-        """The loop for users' coroutines: always the same, since their clients belong to it, until it sticks."""
+        """The loop for users' coroutines. Their clients belong to it, so it is kept until it sticks."""
         with self._replacing:
             if self._loop is None or self._loop is stuck:
                 if stuck is not None:
@@ -88,8 +88,10 @@ def _runners(process_id: int) -> _Runners:
 
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:
-    loop.run_forever()
-    loop.close()
+    while not loop.is_closed():
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # From a task that user code started.
+            loop.run_forever()
+            loop.close()
 
 
 async def _retire() -> None:
@@ -121,4 +123,7 @@ async def _guarded(begin: Callable[[], Awaitable[Any]], claim: Future[None]) -> 
     try:
         return await begin()
     except BaseException as fault:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            return None  # Nobody is waiting to hear.
         raise _ordinary(fault) from fault.__cause__

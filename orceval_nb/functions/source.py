@@ -6,7 +6,6 @@ import linecache
 import textwrap
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType
 
 from orceval_nb.values import Json
@@ -32,15 +31,15 @@ def read(code: CodeType) -> tuple[str, Json]:
 
 
 def _definition(code: CodeType, text: str) -> Definition | None:
-    definitions, compiled = _parsed(text)
-    if Path(code.co_filename).is_file() and code not in compiled:
-        # The file may have been edited since its import. Only text that compiles to this code describes it.
+    definitions, compiled = _parsed(text, whole=True)
+    if code not in compiled:
+        # The text may have been edited, or belong to other code of that file name. It has to compile to this.
         shape = _bytecode_shape(code)
-        twins = [c for c in compiled if c.co_qualname == code.co_qualname and _bytecode_shape(c) == shape]
-        if twins:
-            code = twins[0]
-        elif "ipykernel" not in code.co_filename:  # A debugger saves cells, which compile a little apart.
+        namesakes = [c for c in compiled + _parsed(text, whole=False)[1] if c.co_qualname == code.co_qualname]
+        twins = [c for c in namesakes if _bytecode_shape(c) == shape]
+        if not twins:
             return None
+        code = code if code in twins else twins[0]
     on_line = [node for node in definitions if _start(node) == (code.co_name, code.co_firstlineno)]
     if len(on_line) > 1:
         on_line = [node for node in on_line if isinstance(node, ast.Lambda) and _compiles_to(node, code)]
@@ -49,11 +48,14 @@ def _definition(code: CodeType, text: str) -> Definition | None:
 
 
 @functools.lru_cache(maxsize=8)
-def _parsed(text: str) -> tuple[list[Definition], list[CodeType]]:
+def _parsed(text: str, *, whole: bool) -> tuple[list[Definition], list[CodeType]]:
+    """The functions in a text, compiled as one module or, like a notebook's cell, statement by statement."""
     with warnings.catch_warnings(action="ignore"):  # Python gave them when it first read the text.
         tree = ast.parse(text)
-        module = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
+        parts = [tree] if whole else [ast.Module([statement], []) for statement in tree.body]
+        modules = [compile(p, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True) for p in parts]
+    definitions = [node for node in ast.walk(tree) if isinstance(node, Definition)]
+    return definitions, [code for module in modules for code in _nested(module)]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

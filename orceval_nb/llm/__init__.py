@@ -3,6 +3,7 @@
 from orceval_nb.llm.calls import Reply, RequestedCall, complete, embed
 from orceval_nb.llm.prices import Price, Prices, has_price, price_of
 from orceval_nb.llm.providers import check_model, provider_of
+from orceval_nb.llm.retries import TimedOut
 from orceval_nb.llm.throttle import set_rate_limit
 from orceval_nb.llm.usage import usage_of
 
@@ -11,6 +12,7 @@ __all__ = [
     "Prices",
     "Reply",
     "RequestedCall",
+    "TimedOut",
     "check_model",
     "complete",
     "embed",

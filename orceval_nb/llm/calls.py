@@ -53,7 +53,7 @@ async def complete(
     schema: Json = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Reply:
-    """Ask a model. `tools` are in OpenAI's form, and `schema` is a JSON Schema that the reply is asked to fit.
+    """Ask a model. `tools` are in OpenAI's form, and `schema` is a JSON Schema for the reply.
 
     Waits for a rate limit do not count toward `timeout`. Raises Halt for a fault that every call would
     meet, such as a wrong key, and Error for any other.

@@ -22,6 +22,10 @@ PATIENCE_SECONDS = 600
 _CHARACTERS_PER_TOKEN = 4
 
 
+class TimedOut(Error):
+    """A model did not answer within the time allowed."""
+
+
 class Attempts:
     """One call, through as many attempts as it takes. Only the time in requests counts toward `timeout`."""
 
@@ -40,9 +44,11 @@ class Attempts:
 
     async def response(self) -> Any:
         """litellm's response. Raises Halt for what every call would meet, and otherwise Error."""
-        while isinstance(outcome := await self._attempt(), Fault):
+        while True:
+            outcome = await self._attempt()
+            if not isinstance(outcome, Fault):
+                return outcome
             await asyncio.sleep(self._pause_after(outcome))
-        return outcome
 
     async def _attempt(self) -> Any:
         async with self._throttle.slot(self._tokens):
@@ -52,7 +58,7 @@ class Attempts:
                 async with asyncio.timeout(self._timeout - self._worked):
                     response, self.latency_ms = await load().send(self._call_type, self._request)
             except TimeoutError:
-                raise Error(
+                raise TimedOut(
                     f"Model {self._model!r} timed out: no answer within {self._timeout:.3g} s."
                 ) from None
             except Exception as error:

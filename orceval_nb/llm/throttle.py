@@ -50,7 +50,7 @@ class Throttle:
                 self._freed.clear()
                 await self._freed.wait()
             # In short sleeps, since the limit can be lifted and the count of tokens corrected meanwhile.
-            while (early := self._next_start() - time.monotonic()) > 0:
+            while (early := self._next_start() - time.monotonic()) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(min(early, 1))
             self._last_start, self._unpaid_tokens = time.monotonic(), tokens
             self._in_flight += 1

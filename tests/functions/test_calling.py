@@ -1,5 +1,7 @@
 import asyncio
 import contextvars
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -99,3 +101,27 @@ def test_async_functions_share_one_loop_and_are_cancelled_on_it():
     first, second = wait(work())
     assert cancelled.wait(60)
     assert first is second
+
+
+def test_exit_in_a_task_that_a_function_starts_does_not_end_the_loop():
+    async def leave():
+        await asyncio.create_task(as_async(sys.exit)(3))
+
+    with pytest.raises(Error, match="SystemExit: 3"):
+        wait(call(leave))
+    assert wait(call(as_async(str), 1)) == "1"
+
+
+def test_process_ends_in_silence_while_functions_hang():
+    script = """
+import asyncio, time
+from orceval_nb.background import wait
+from orceval_nb.functions import call
+async def block(): time.sleep(600)
+async def work():
+    for fn in (lambda: time.sleep(600), lambda: asyncio.sleep(600), block):
+        print(await asyncio.gather(asyncio.wait_for(call(fn), 0.1), return_exceptions=True))
+wait(work())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("[TimeoutError()]\n" * 3, "")

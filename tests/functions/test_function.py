@@ -147,6 +147,18 @@ def test_redefined_cell_function_is_the_latest_and_the_old_one_still_resolves():
     assert (old.latest().resolve()(), old.resolve()()) == ("new", "old")
 
 
+def test_function_of_a_real_ipython_cell_has_its_source():
+    script = (
+        "from IPython import InteractiveShell; from orceval_nb.functions import Function; "
+        "shell = InteractiveShell(); shell.run_cell('import json\\n%pwd\\ndef f(x): return json.dumps(x)'); "
+        "print(Function.of(shell.user_ns['f']).source)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True)
+        == "def f(x): return json.dumps(x)\n"
+    )
+
+
 def test_functions_defined_in_a_loop_do_not_replace_each_other():
     made = run_cell("fs = []\nfor k in (1, 2):\n    def step(k=k): return k\n    fs.append(step)")["fs"]
     assert [Function.of(fn).latest().resolve()() for fn in made] == [1, 2]
@@ -169,7 +181,8 @@ def test_new_process_finds_functions_by_import_and_only_when_asked(module_file):
     )
     script = (
         f"import json, {module_file.stem} as m; from orceval_nb.functions import Function; "
-        "print(json.dumps([Function.of(f).spec() for f in (m.plain, m.bare, m.closure, m.part, m.box, m.box.get)]))"
+        "made = [m.plain, m.bare, m.closure, m.part, m.box, m.box.get]; "
+        "print(json.dumps([Function.of(fn).spec() for fn in made]))"
     )
     specs = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=module_file.parent))
     functions = [Function.from_spec(spec).latest() for spec in specs]

@@ -184,7 +184,7 @@ def test_refused_connection_is_named():
 
 def test_slow_model_times_out_and_is_not_asked_again(model_server):
     model_server.reply = {"text": "late", "delay": 600}
-    with pytest.raises(Error, match=r"timed out: no answer within 0\.3 s"):
+    with pytest.raises(llm.TimedOut, match=r"timed out: no answer within 0\.3 s"):
         ask(model_server, timeout=0.3)
     assert len(model_server.requests) <= 1
 

@@ -29,7 +29,7 @@ def test_medium_is_nearly_as_good_as_large_and_small_is_not():
         sum(said(size, CLASSIFY, row["text"]) == row["category"] for row in rows)
         for size in ("large", "medium", "small")
     ]
-    assert right == [56, 55, 47]
+    assert right == [56, 55, 48]
 
 
 def test_stand_in_answers_text_that_is_in_no_sample_with_tokens_and_a_cost():

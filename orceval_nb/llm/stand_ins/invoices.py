@@ -1,4 +1,4 @@
-"""Reads an invoice's fields with regular expressions. Like a model, it follows only the rules that it is told."""
+"""Reads an invoice's fields with regular expressions, following only the rules that it is told."""
 
 import re
 
