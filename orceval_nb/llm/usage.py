@@ -22,7 +22,7 @@ def usage_of(reported: Json, model: str | None, prices: Prices, *, tier: str | N
         return None
     prompt, completion = _count(reported, *_PROMPT), _count(reported, *_COMPLETION)
     total = _count(reported, "total_tokens")
-    details = next((reported[name] for name in _DETAILS if isinstance(reported.get(name), Mapping)), {})
+    details: Json = next((reported[name] for name in _DETAILS if isinstance(reported.get(name), Mapping)), {})
     cached = _count(details, *_CACHED) or _count(reported, *_CACHED) or 0
     written = _count(details, *_WRITTEN) or _count(reported, *_WRITTEN) or 0
     if prompt is not None and (_counts_cache_apart(reported) or cached + written > prompt):

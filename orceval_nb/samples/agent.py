@@ -33,9 +33,14 @@ def support_agent(model: str = "stand-in/large") -> Flow:
         "order up first. Refund it in full only if the customer asks, and it is at most 30 days old."
     )
     agent = Agent(
-        "agent", model=model, system=policy, prompt="{{input}}", tools=[look_up_order, refund_order]
+        "agent",
+        model=model,
+        system=policy,
+        prompt="{{input}}",
+        tools=(look_up_order, refund_order),
+        max_turns=5,
     )
-    return Flow("support_agent", [agent])
+    return Flow("support_agent", (agent,))
 
 
 def support_cases() -> list[Case]:

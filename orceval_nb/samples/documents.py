@@ -48,7 +48,7 @@ def triage(model: str = "stand-in/large") -> Flow:
         prompt="Write a short, polite reply to this customer. The category is {{steps.classify.text}}."
         "\n\nTicket: {{input}}",
     )
-    return Flow("triage", [classify, respond])
+    return Flow("triage", (classify, respond))
 
 
 def extraction(prompt: str = EXTRACTION_PROMPT, model: str = "stand-in/large") -> Flow:
@@ -61,7 +61,7 @@ def extraction(prompt: str = EXTRACTION_PROMPT, model: str = "stand-in/large") -
         "required": list(_INVOICE_FIELDS),
         "additionalProperties": False,
     }
-    return Flow("extraction", [LLM("extract", model=model, prompt=prompt, schema=schema)])
+    return Flow("extraction", (LLM("extract", model=model, prompt=prompt, reply_schema=schema),))
 
 
 def _data_file(name: str) -> Path:
