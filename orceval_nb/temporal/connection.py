@@ -1,6 +1,7 @@
 """A client of one Temporal server, which notices when that server goes away."""
 
 import asyncio
+import functools
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, GetSyste
 from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, RPCStatusCode
 
 from orceval_nb.errors import Error, ServerLost
@@ -141,12 +143,19 @@ class Connection:
         return ServerLost(f"The {which} at {self.address} stopped answering.")
 
 
+@functools.cache
+def _runtime(process_id: int) -> Runtime:
+    # The SDK's core would write a warning into the notebook for every failure that a row already shows.
+    logging = LoggingConfig(filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    return Runtime(telemetry=TelemetryConfig(logging=logging), worker_heartbeat_interval=None)
+
+
 async def _connected(settings: ClientConnectConfig, payloads: Path | None, seconds: float) -> Client:
     address, namespace = settings["target_host"], settings.get("namespace", "default")
     converter = DataConverter(external_storage=storage_in(payloads)) if payloads else DataConverter.default
     try:
         async with asyncio.timeout(seconds):
-            client = await Client.connect(**settings, data_converter=converter)
+            client = await Client.connect(**settings, data_converter=converter, runtime=_runtime(os.getpid()))
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=namespace), retry=True
             )

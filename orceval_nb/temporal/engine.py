@@ -13,6 +13,7 @@ from msgspec import Struct
 from orceval_nb.errors import Error
 from orceval_nb.flows.workflow import Workflow
 from orceval_nb.temporal.executor import Executor, Options
+from orceval_nb.temporal.protocol import GUARDED
 from orceval_nb.trace import Trace
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class Engine:
         return [
             Listed(
                 execution.id,
-                execution.workflow_type,
+                execution.workflow_type.removeprefix(GUARDED),
                 execution.status.name.lower() if execution.status else "running",
                 execution.start_time,
                 execution.close_time,

@@ -111,7 +111,10 @@ class EmbeddedServer:
     def latest_ids(self, limit: int) -> list[str]:
         """The newest workflow ids, from the database itself, because the server's index lags."""
         with closing(sqlite3.connect(f"{self._database.as_uri()}?mode=ro", uri=True)) as database:
-            query = "SELECT workflow_id FROM current_executions ORDER BY start_time DESC LIMIT ?"
+            query = """
+                SELECT workflow_id FROM current_executions WHERE workflow_id NOT LIKE 'temporal-sys-%'
+                ORDER BY start_time DESC LIMIT ?
+            """
             return [workflow_id for (workflow_id,) in database.execute(query, [limit])]
 
     def _in_use(self) -> bool:

@@ -1,0 +1,134 @@
+"""Executions on a server: listing them, and reading one with its earlier runs and its children."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import structs
+from temporalio.api.enums.v1 import ContinueAsNewInitiator
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client, WorkflowExecution
+from temporalio.converter import DataConverter, WorkflowSerializationContext
+from temporalio.service import RPCError, RPCStatusCode
+
+from orceval_nb.errors import Error, NotFound
+from orceval_nb.llm import Prices
+from orceval_nb.temporal.connection import Connection
+from orceval_nb.temporal.events import Call, read_run
+from orceval_nb.temporal.flow_executor import flow_trace
+from orceval_nb.temporal.flow_messages import FLOW_TYPE
+from orceval_nb.temporal.protocol import PROBE_TYPE
+from orceval_nb.temporal.spans import Spans
+from orceval_nb.temporal.tracing import traced
+from orceval_nb.trace import Trace
+
+_PROBES = (PROBE_TYPE, "OrcevalReadiness")
+_PAGE = 1000
+_AT_ONCE = 16
+
+
+class Fetched:
+    """An execution read from the server: every run that led to its last, and its children's in turn."""
+
+    workflow: Call
+
+    def __init__(self, client: Client) -> None:
+        self.spans = Spans()
+        self.whole = True
+        """False if the server no longer holds some earlier run or child."""
+        self._client = client
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+
+    @classmethod
+    async def of(cls, client: Client, workflow_id: str) -> "Fetched | None":
+        """The execution, or None if the server does not hold it."""
+        fetched = cls(client)
+        workflow = await fetched._chain(workflow_id, "")
+        if workflow is None:
+            return None
+        fetched.workflow = workflow
+        return fetched
+
+    async def _chain(self, workflow_id: str, run_id: str) -> Call | None:
+        context = WorkflowSerializationContext(namespace=self._client.namespace, workflow_id=workflow_id)
+        converter = self._client.data_converter.with_context(context)
+        runs: list[Call] = []
+        while events := await self._events(workflow_id, run_id):
+            runs.append(await read_run(events, converter, self.spans))
+            start = events[0].workflow_execution_started_event_attributes
+            run_id = start.continued_execution_run_id
+            if (
+                not run_id
+                or start.initiator == ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE
+            ):
+                break
+        if not runs:
+            return None
+        workflow, first = runs[0], runs[-1]
+        workflow.name, workflow.arguments, workflow.scheduled = first.name, first.arguments, first.scheduled
+        workflow.calls = [call for run in reversed(runs) for call in run.calls]
+        await asyncio.gather(*(self._fill(call) for call in workflow.calls if call.workflow_id))
+        return workflow
+
+    async def _fill(self, child: Call) -> None:
+        # The event that closes a child names its last run. Until then, the last is the current one.
+        found = await self._chain(child.workflow_id or "", child.run_id if child.closed else "")
+        child.calls = found.calls if found else []
+
+    async def _events(self, workflow_id: str, run_id: str) -> Sequence[HistoryEvent]:
+        try:
+            async with self._slots:
+                handle = self._client.get_workflow_handle(workflow_id, run_id=run_id or None)
+                return (await handle.fetch_history()).events
+        except RPCError as fault:
+            if fault.status != RPCStatusCode.NOT_FOUND:
+                raise
+            self.whole = False
+            return []
+
+
+async def trace_of(
+    connection: Connection, workflow_id: str, prices: Prices, converter: DataConverter | None
+) -> Trace:
+    """What an execution of a flow, or of any other workflow, did."""
+    async with connection.watched():
+        found = await described(connection, [workflow_id]) if workflow_id else []
+        if found and found[0].workflow_type == FLOW_TYPE:
+            return await flow_trace(connection, workflow_id)
+        client = connection.client_with(converter) if converter else connection.client
+        fetched = await Fetched.of(client, workflow_id) if found else None
+    if fetched is None:
+        raise NotFound(
+            f"The Temporal server at {connection.address} has no execution {workflow_id!r} in namespace "
+            f"{connection.namespace!r}. A server keeps histories for a limited time; the embedded one for a day."
+        )
+    trace = traced(fetched.workflow, fetched.spans, prices, {})
+    calls = trace.tool_calls if fetched.whole else None
+    return structs.replace(trace, tool_calls=calls, workflow_id=workflow_id, url=connection.url(workflow_id))
+
+
+async def described(connection: Connection, workflow_ids: Sequence[str]) -> list[WorkflowExecution]:
+    """Those of the executions that the server holds."""
+    found: list[WorkflowExecution] = []
+    async with connection.watched():
+        for workflow_id in workflow_ids:
+            try:
+                found.append(await connection.client.get_workflow_handle(workflow_id).describe())
+            except RPCError as fault:
+                if fault.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+                    raise
+    return [execution for execution in found if execution.workflow_type not in _PROBES]
+
+
+async def matching(connection: Connection, query: str | None, limit: int) -> list[WorkflowExecution]:
+    """The executions that match a query in Temporal's own syntax, fetched a page at a time."""
+    found: list[WorkflowExecution] = []
+    try:
+        async with connection.watched():
+            async for execution in connection.client.list_workflows(query, page_size=min(limit, _PAGE)):
+                if execution.workflow_type not in _PROBES:
+                    found.append(execution)
+                if len(found) == limit:
+                    break
+    except RPCError as fault:
+        raise Error(f"Temporal refused the query {query!r}: {fault}") from fault
+    return found
