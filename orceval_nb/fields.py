@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from orceval_nb.evaluators import Equals, Evaluator
-from orceval_nb.evaluators.subject import model_text
+from orceval_nb.evaluators.subject import MODEL_KEYS, model_text
 from orceval_nb.paths import Location, json_in, path_to
 from orceval_nb.trace import Trace
 from orceval_nb.values import MAX_DEPTH, Json, fingerprint
@@ -20,12 +20,10 @@ class Field(NamedTuple):
 
     def to_metric(self, kind: type[Evaluator] = Equals, **settings: Any) -> Evaluator:
         """A check that the field keeps this value: to_metric(), or to_metric(oe.Number, tolerance=0.01)."""
-        observed = {"expected": self.value} if "expected" in kind.model_fields else {}
-        if "min" in settings or "max" in settings:
-            observed = {}
-        return kind(
-            **{"step": self.step, "path": None if self.path == "$" else self.path} | observed | settings
-        )
+        picked: dict[str, Any] = {"step": self.step, "path": None if self.path == "$" else self.path}
+        if "expected" in kind.model_fields and not settings.keys() & {"min", "max"}:
+            picked["expected"] = self.value
+        return kind(**picked | settings)
 
 
 def fields_of(trace: Trace) -> list[Field]:
@@ -42,10 +40,8 @@ def fields_of(trace: Trace) -> list[Field]:
             continue
         found: list[Field] = []
         for step in passes:
-            leaves = list(_leaves(step.output, ()))
-            if model_text(step) is not None:
-                # Paths start inside a model's text, except those that begin with its own key.
-                leaves[1:] = [(at if at[1:2] == ("text",) else at[1:], value) for at, value in leaves[1:]]
+            text = model_text(step)
+            leaves = _leaves(step.output, ()) if text is None else _leaves_of_reply(text)
             found += [Field(name, path_to(at), value) for at, value in leaves]
         if len(passes) > 1:
             seen = Counter(map(fingerprint, found))
@@ -61,3 +57,9 @@ def _leaves(value: Json, at: Location) -> Iterator[tuple[Location, Json]]:
     if isinstance(value, dict | list):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(part, (*at, key))
+
+
+def _leaves_of_reply(text: str) -> Iterator[tuple[Location, Json]]:
+    # A path starts inside a model's text, unless it begins with a key of the step's own output.
+    for at, value in _leaves(text, ()):
+        yield at if at and at[0] not in MODEL_KEYS else ("text", *at), value

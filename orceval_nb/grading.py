@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from orceval_nb.cases.case import Case
-from orceval_nb.errors import Error, listed, not_found
+from orceval_nb.errors import Error, listed
 from orceval_nb.evaluators import Calls, Equals, Evaluator, as_evaluator
 from orceval_nb.evaluators.checking import Check
 from orceval_nb.evaluators.subject import Subject
-from orceval_nb.expressions import check_output, select_output
+from orceval_nb.expressions import check_output, no_such_step, select_output
 from orceval_nb.llm import Prices
 from orceval_nb.trace import Trace, Usage
 from orceval_nb.values import ABSENT, Json, fingerprint
@@ -18,7 +18,8 @@ from orceval_nb.verdict import Grade, RowStatus, Verdict
 _EQUALS, _CALLS = Equals(), Calls()
 
 
-class _Plan(NamedTuple):
+@dataclass(eq=False)
+class _Plan:
     evaluators: list[Evaluator]
     checks: list[tuple[Check, str]]
 
@@ -45,8 +46,8 @@ class Grader:
             evaluator.preflight()
             for part in evaluator.parts():
                 if part.step is not None and step_names is not None and part.step not in step_names:
-                    unknown = not_found("The target", "step", part.step, sorted(step_names))
-                    raise type(unknown)(f"{part.describe()}{owner} cannot be checked. {unknown}")
+                    place = f"{part.describe()}{owner} cannot be checked: the target"
+                    raise no_such_step(place, part.step, step_names)
         graded = [case for case in cases if not case.metrics_only]
         for evaluator in self._evaluators if graded else ():
             _check_expectations(evaluator, graded)
@@ -92,10 +93,9 @@ class Grader:
         return _grade(output, verdicts)
 
     def _used(self, cases: Sequence[Case]) -> Counter[Evaluator]:
-        plans = {id(plan): plan for plan in map(self._plan, cases)}
         used: Counter[Evaluator] = Counter()
-        for key, count in Counter(id(self._plan(case)) for case in cases).items():
-            used.update(dict.fromkeys(plans[key].evaluators, count))
+        for plan, count in Counter(map(self._plan, cases)).items():
+            used.update(dict.fromkeys(plan.evaluators, count))
         # Those of the whole evaluation come before the metrics of single cases.
         return Counter(dict(used.most_common()))
 
@@ -140,11 +140,12 @@ def _unique_names(evaluators: list[Evaluator]) -> list[str]:
 
 
 def _check_expectations(evaluator: Evaluator, cases: list[Case]) -> None:
+    for part in evaluator.parts():
+        if part.prepared.needs_calls and all(case.expected_calls is None for case in cases):
+            raise _lacking(part, "expected_calls", cases)
+        if part.prepared.needs_expected and all(case.expected is ABSENT for case in cases):
+            raise _lacking(part, "expected", cases)
     check = evaluator.prepared
-    if check.needs_calls and all(case.expected_calls is None for case in cases):
-        raise _lacking(evaluator, "expected_calls", cases)
-    if check.needs_expected and all(case.expected is ABSENT for case in cases):
-        raise _lacking(evaluator, "expected", cases)
     if not check.reads_expected:
         return
     for case in cases:

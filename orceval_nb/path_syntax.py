@@ -4,6 +4,7 @@ jsonpath-ng's own parser refuses ordinary keys such as `$.café`, misreads escap
 in its filters no time limit. So the reading and the filters are here, and the selecting is the library's.
 """
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -216,7 +217,7 @@ class _Reader:
         literal: Json = self.string()
         if literal is None:
             word = self.need(f"true|false|null|{_NUMBER}", "@, $, quoted text, a number or a function")
-            literal = loads(word) if word.isalpha() or word.isdigit() else float(word)
+            literal = json.loads(word)
         return _Term(value=lambda _: literal)
 
     def function(self, name: str) -> _Term:

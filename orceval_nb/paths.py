@@ -15,7 +15,7 @@ Location = tuple[str | int, ...]
 _THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
 _OPENING = re.compile(r"[\[{]")
-_TEXT_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[\[\]{}]')
+_TEXT_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[\[\]{}]|^[ \t]*```', re.MULTILINE)
 _PLAIN_KEY = re.compile(r"[^\W\d]\w*")
 
 
@@ -64,10 +64,11 @@ def json_in(text: str) -> Json:
     text = without_thoughts(text)
     if (whole := parse_json(text)) is not ABSENT:
         return whole
-    found = [
-        parse_json(block) for language, block in _FENCED.findall(text) if language.lower() in ("", "json")
-    ]
-    if all(value is ABSENT for value in found):
+    found = [parse_json(block) for tag, block in _FENCED.findall(text) if tag.lower() in ("", "json")]
+    if any(value is not ABSENT for value in found):
+        beside = map(parse_json, bracketed(_FENCED.sub("", text)))
+        found += [value for value in beside if value and isinstance(value, dict)]
+    else:
         spans = list(bracketed(text))
         # Beside an object, the likes of [1] and {name} are prose.
         found = [parse_json(span) for span in [span for span in spans if '"' in span] or spans]
@@ -91,13 +92,13 @@ def parse_json(text: str) -> Json:
 
 
 def bracketed(text: str) -> Iterator[str]:
-    """The outermost [...] and {...} spans. One that never closes runs to the end, hiding its parts."""
+    """The outermost [...] and {...} spans. One left open runs to a code fence, or the end."""
     end = 0
     while opening := _OPENING.search(text, end):
         depth, end = 0, len(text)
         for token in _TEXT_OR_BRACKET.finditer(text, opening.start()):
             depth += (token[0] in "[{") - (token[0] in "]}")
-            if depth == 0:
+            if depth == 0 or token[0].lstrip() == "```":
                 end = token.end()
                 break
         yield text[opening.start() : end]

@@ -9,6 +9,9 @@ from orceval_nb.values import shown
 
 LIMIT_SECONDS = 1.0
 
+_MOST_REPEATS = 100_000
+_PART = regex.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?|\{(\d{1,18})(?:,\d*)?\}|.", regex.DOTALL)
+
 
 class TooSlow(Error):
     """A pattern that ran out of time."""
@@ -17,10 +20,28 @@ class TooSlow(Error):
 @functools.lru_cache(maxsize=1024)
 def compiled(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
     """The pattern, or an Error that says what is wrong with it."""
+    if _unrolled_size(pattern) > _MOST_REPEATS + len(pattern):
+        raise Error(f"The pattern {shown(pattern)} demands more than {_MOST_REPEATS:,} repeats.")
     try:
         return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
     except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as fault:
         raise Error(f"{shown(pattern)} is not a valid regular expression: {fault}.") from None
+
+
+def _unrolled_size(pattern: str) -> int:
+    # Compiling writes out every repeat that is demanded, so (a{1000}){1000} would take all the memory.
+    sizes, last = [0], 0
+    for part in _PART.finditer(pattern):
+        if part[0] == "(":
+            sizes.append(0)
+            continue
+        if part[1]:
+            added = last * max(int(part[1]) - 1, 0)
+            last += added
+        else:
+            added = last = sizes.pop() if part[0] == ")" and len(sizes) > 1 else 1
+        sizes[-1] += added
+    return sum(sizes)
 
 
 def matches(

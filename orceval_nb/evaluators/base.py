@@ -84,7 +84,7 @@ class Evaluator(Model):
     def display_name(self) -> str:
         """The name given, or one made of its kind, step and path."""
         return self.name or " ".join(
-            filter(None, [self.negate and "not", self.sort_name(), self.step, self.path])
+            filter(None, ["not" if self.negate else None, self.sort_name(), self.step, self.path])
         )
 
     def sort_name(self) -> str:
@@ -229,7 +229,7 @@ def _storable(setting: object) -> object:
 class Comparing(Evaluator):
     """An evaluator whose first argument is the expected value."""
 
-    expected: Json = Field(ABSENT, kw_only=False)
+    expected: Json = Field(default=ABSENT, kw_only=False)
     """Left out, it is the case's `expected`: at `path`, if that is an object or a list."""
 
     @field_validator("expected")

@@ -91,7 +91,7 @@ class Calls(Evaluator):
 
     kind: ClassVar[str] = "calls"
 
-    expected: Json = Field(ABSENT, kw_only=False)
+    expected: Json = Field(default=ABSENT, kw_only=False)
     """Calls or tool names; left out, the case's `expected_calls`. A call without arguments accepts any."""
     match: Match = "exact"
     """exact; any_order; in_order and includes, which allow extra calls; only, which allows missing ones."""

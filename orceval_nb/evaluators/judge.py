@@ -53,7 +53,7 @@ class Judge(Remote):
     """Show the case's expected answer, and skip a case without one. By default, only correctness does."""
     with_trajectory: bool = False
     """Show the steps' outputs, and the tool calls with their results."""
-    timeout: float = Field(120, gt=0, allow_inf_nan=False)
+    timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
     """Seconds after which the verdict is an error."""
 
     def wants(self) -> dict[str, bool]:

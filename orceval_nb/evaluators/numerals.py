@@ -3,19 +3,21 @@
 import re
 from decimal import Decimal
 
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₫฿¢]|(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY))"
+_CODES = "AED AUD BRL CAD CHF CNY CZK DKK EUR GBP HKD INR JPY KRW MXN NOK NZD PLN SEK SGD TRY USD ZAR"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}[$€£¥₹₩₽₺₪₫฿¢]|(?<![A-Za-z])(?:{_CODES.replace(' ', '|')}))"
 _MINUS = r"[-−–]"
 _NUMERAL = re.compile(
     rf"""
     (?P<minus>(?<![\w%)]){_MINUS}(?={_CURRENCY}|[\d.]))?      # The dash in 10-12 or ZZ-10 is no sign.
     (?:(?P<currency>{_CURRENCY})\s?(?P<late_minus>{_MINUS})?)?
     (?P<digits>\d++(?:[.,'’\u00a0\u202f]\d++)*+|(?<![\w.])\.\d++)
+    (?P<compound>(?:[/:]\d++)++)?                             # 1/2 and 10:30 are not 2 and 30.
     (?P<exponent>[eE][-+]?\d{{1,3}}(?!\w))?
     (?:(?P<scale>[ ]?(?i:thousand|million|billion|trillion|bn)|[kK]|(?(currency)[mMB]|(?!)))(?!\w))?
     """,
     re.VERBOSE,
 )
-_UNIT = rf"(?:{_CURRENCY}|[A-Z]{{3}}|%)"
+_UNIT = rf"(?:{_CURRENCY}|%)"
 _AROUND = re.compile(rf"(?P<open>\()?\+?(?:{_UNIT} ?)?#(?: ?{_UNIT})?(?(open)\))(?: ?{_UNIT})?\.?")
 _SPACED_GROUP = re.compile(r"(?<=\d) (?=\d{3}(?!\d))")
 _FORMS = [
@@ -55,7 +57,7 @@ def number_in(text: str, last: bool) -> Decimal | None:
 def _value(numeral: re.Match[str]) -> Decimal | None:
     digits = numeral["digits"]
     parts = next(filter(None, (form.fullmatch(digits) for form in _FORMS)), None)
-    if parts is None or len(digits) > _LONGEST:
+    if parts is None or numeral["compound"] or len(digits) > _LONGEST:
         return None
     sign = "-" if numeral["minus"] or numeral["late_minus"] else ""
     whole = "".join(filter(str.isdigit, parts[1]))

@@ -11,7 +11,7 @@ from orceval_nb.errors import Error, listed
 from orceval_nb.evaluators.base import Evaluator, Outcome
 from orceval_nb.evaluators.subject import INGREDIENTS
 from orceval_nb.evaluators.user_code import THRESHOLD, TIMEOUT, guarded
-from orceval_nb.functions import FunctionField
+from orceval_nb.functions import Function, FunctionField
 from orceval_nb.values import Json
 
 _MEANINGS = {"output": "actual", "actual": "actual", "actual_output": "actual", "expected": "expected"} | {
@@ -26,9 +26,9 @@ class Python(Evaluator):
 
     function: FunctionField = Field(kw_only=False)
     """Takes what it needs by name, and returns True or False, a score from 0 to 1, or a Verdict."""
-    threshold: float = Field(THRESHOLD, ge=0, le=1)
+    threshold: float = Field(default=THRESHOLD, ge=0, le=1)
     """The lowest score that passes."""
-    timeout: float = Field(TIMEOUT, gt=0, allow_inf_nan=False)
+    timeout: float = Field(default=TIMEOUT, gt=0, allow_inf_nan=False)
     """Seconds after which the verdict is an error."""
 
     def __call__(self, *values: Any, **named: Any) -> Any:
@@ -36,7 +36,7 @@ class Python(Evaluator):
         return self.function.resolve()(*values, **named)
 
     def compare(self, **given: Any) -> Outcome:
-        return guarded(self._apply, self.function.name, self.timeout, self.threshold)(**given)
+        return guarded(self._apply, self.sort_name(), self.timeout, self.threshold)(**given)
 
     def _apply(self, **given: Any) -> Any:
         taken = [(parameter, given[key]) for parameter, key in self._parameters if key in given]
@@ -97,6 +97,6 @@ def evaluator(fn: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     """
     if fn is None:
         return lambda fn: evaluator(fn, **settings)
-    made = Python(fn, **settings)
+    made = Python(Function.of(fn), **settings)
     made.preflight()
     return made

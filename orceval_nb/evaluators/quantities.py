@@ -43,15 +43,15 @@ class Number(Comparing):
 
     op: Operator = "=="
     """How the value must stand to the expected one. Within the tolerance, the two are equal."""
-    tolerance: float = Field(0, ge=0, allow_inf_nan=False)
+    tolerance: float = Field(default=0, ge=0, allow_inf_nan=False)
     """The largest difference that counts as none."""
-    relative_tolerance: float = Field(0, ge=0, allow_inf_nan=False)
+    relative_tolerance: float = Field(default=0, ge=0, allow_inf_nan=False)
     """The same, as a share of the expected value: 0.01 is 1%. The larger tolerance applies."""
     extract: Literal["first", "last"] | None = None
     """Which number to take from prose. Without it, text must be a number and nothing else."""
-    min: float | None = Field(None, allow_inf_nan=False)
+    min: float | None = Field(default=None, allow_inf_nan=False)
     """The lowest value that passes. A range is checked instead of an expected value."""
-    max: float | None = Field(None, allow_inf_nan=False)
+    max: float | None = Field(default=None, allow_inf_nan=False)
     """The highest value that passes."""
 
     def wants(self) -> dict[str, bool]:
@@ -112,7 +112,7 @@ class Date(Comparing):
 
     op: Operator = "=="
     """How the date must stand to the expected one: < is earlier."""
-    tolerance_days: float = Field(0, ge=0, allow_inf_nan=False)
+    tolerance_days: float = Field(default=0, ge=0, allow_inf_nan=False)
     """The largest difference that counts as none."""
     order: Literal["day_first", "month_first"] | None = None
     """How to read 03/04/2025. Without it, such a date is an error."""

@@ -1,5 +1,6 @@
 """Checks against a JSON Schema."""
 
+import copy
 import functools
 from collections.abc import Iterator
 from functools import cached_property
@@ -69,16 +70,14 @@ class Schema(Evaluator):
 
         if not isinstance(self.json_schema.get("$schema", ""), str):
             raise Error("Schema was given an invalid schema: $schema must be text.")
-        draft = validators.validator_for(self.json_schema, default=Draft202012Validator)
+        draft: Any = validators.validator_for(self.json_schema, default=Draft202012Validator)
         try:
             draft.check_schema(self.json_schema, format_checker=None)
         except SchemaError as fault:
             raise Error(
                 f"Schema was given an invalid schema: at {fault.json_path}, {fault.message}."
             ) from None
-        _check_parts(self.json_schema, draft)
-        # With $schema left in, jsonschema would go back to its own keywords on following a $ref to the root.
-        schema = {key: value for key, value in self.json_schema.items() if key != "$schema"}
+        schema = _checked_copy(self.json_schema, draft)
         return _with_timed_patterns(draft)(schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER)
 
     @field_validator("json_schema", mode="before")
@@ -107,18 +106,22 @@ def _describes_text(schema: Json) -> bool:
     )
 
 
-def _check_parts(schema: Json, draft: Any) -> None:
+def _checked_copy(schema: Json, draft: Any) -> Json:
     """Refuse bad patterns, and references that lead nowhere or outside the schema."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with
 
-    root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(schema)
+    root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(copy.deepcopy(schema))
     waiting = [(root, Registry().resolver_with_root(root))]
+    keywords: set[str] = set()
     while waiting:
         resource, resolver = waiting.pop()
         waiting += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
         part = resource.contents if isinstance(resource.contents, dict) else {}
+        keywords |= part.keys()
+        # On meeting $schema, jsonschema would go back to its own keywords, whose patterns have no limit.
+        part.pop("$schema", None)
         for pattern in [part.get("pattern", ""), *part.get("patternProperties", ())]:
             patterns.compiled(pattern)
         try:
@@ -128,6 +131,12 @@ def _check_parts(schema: Json, draft: Any) -> None:
                 f"The schema refers to {part['$ref']!r}, which is not in it. "
                 "Nothing is fetched: put it under $defs."
             ) from None
+    if keywords >= {"unevaluatedProperties", "patternProperties"}:
+        raise Error(
+            "A schema cannot have both patternProperties and unevaluatedProperties, because its patterns "
+            "could not be given a time limit. Use additionalProperties."
+        )
+    return root.contents
 
 
 @functools.cache
@@ -148,21 +157,17 @@ def _with_timed_patterns(draft: Any) -> Any:
                 if found(pattern, key):
                     yield from validator.descend(value[key], part, path=key, schema_path=pattern)
 
-    def without_patterns(keyword: str) -> Any:
-        # These two match keys with `re`, which cannot be stopped, so they are given no pattern to match.
-        def validate(validator: Any, setting: Json, value: Json, schema: Json) -> Any:
-            rest = dict(schema)
-            covering = rest.pop("patternProperties", ())
-            if isinstance(value, dict):
-                covered = {key: True for key in value if any(found(each, key) for each in covering)}
-                rest["properties"] = covered | rest.get("properties", {})
-            return draft.VALIDATORS[keyword](validator, setting, value, rest)
+    def additional_properties(validator: Any, rule: Json, value: Json, schema: Json) -> Any:
+        keys, covering = value if isinstance(value, dict) else (), schema.get("patternProperties", ())
+        covered = {key: True for key in keys if any(found(pattern, key) for pattern in covering)}
+        named = {"properties": covered | schema.get("properties", {})}
+        return draft.VALIDATORS["additionalProperties"](validator, rule, value, named)
 
-        return validate
-
-    keywords = {"pattern": pattern, "patternProperties": pattern_properties} | {
-        keyword: without_patterns(keyword)
-        for keyword in ("additionalProperties", "unevaluatedProperties")
-        if keyword in draft.VALIDATORS
-    }
-    return validators.extend(draft, keywords)
+    return validators.extend(  # type: ignore[no-untyped-call]
+        draft,
+        {
+            "pattern": pattern,
+            "patternProperties": pattern_properties,
+            "additionalProperties": additional_properties,
+        },
+    )

@@ -27,7 +27,7 @@ class Similar(Remote, TextComparing):
 
     kind: ClassVar[str] = "similar"
 
-    threshold: float = Field(0.8, ge=0, le=1)
+    threshold: float = Field(default=0.8, ge=0, le=1)
     """The lowest similarity that passes."""
 
     def compare(self, actual: Json, expected: Json, subject: Subject) -> Outcome:

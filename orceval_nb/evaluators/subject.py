@@ -14,6 +14,8 @@ from orceval_nb.values import ABSENT, Json, shown
 if TYPE_CHECKING:
     from orceval_nb.llm import Prices
 
+MODEL_KEYS = {"text", "cut_short"}
+
 
 class Subject(Struct, gc=False):
     """One row, as the checks see it."""
@@ -97,16 +99,18 @@ def narrowed(subject: Subject, passes: list[StepTrace]) -> Subject:
 
 def model_text(step: StepTrace) -> str | None:
     """What a plain LLM or Agent step said."""
-    if step.kind in ("llm", "agent") and isinstance(step.output, dict) and step.output.keys() == {"text"}:
-        text = step.output["text"]
-        return text if isinstance(text, str) else None
-    return None
+    if step.kind not in ("llm", "agent") or not isinstance(step.output, dict):
+        return None
+    text = step.output.get("text")
+    return text if isinstance(text, str) and step.output.keys() <= MODEL_KEYS else None
 
 
 def output_of(step: StepTrace, path: Path | None, expected: Json) -> Json:
     """A step's output. For a model's step that is its text, unless the check speaks of the `text` key."""
     text = model_text(step)
-    wrapped = path.first_key == "text" if path else isinstance(expected, dict) and expected.keys() == {"text"}
+    wrapped = (
+        path.first_key in MODEL_KEYS if path else isinstance(expected, dict) and expected.keys() == {"text"}
+    )
     return step.output if text is None or wrapped else text
 
 

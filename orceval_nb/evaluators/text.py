@@ -84,8 +84,8 @@ class Contains(TextComparing):
 
     kind: ClassVar[str] = "contains"
 
-    match: Literal["all", "any"] = "all"
-    """Whether all of several texts must be there, or any."""
+    match: Literal["all", "any"] | None = None
+    """Whether all of several texts must be there, or any. By default all must be, or with `negate` none."""
 
     def compare(self, actual: Json, expected: Json) -> Verdict:
         if expected is None:
@@ -100,9 +100,10 @@ class Contains(TextComparing):
         if not absent and not self.negate:
             return Verdict("pass", None, "contains the expected text")
         present = [needle for needle in needles if needle not in absent]
-        if not absent or (present and self.match == "any"):
+        any_will_do = self.match == "any" if self.match else self.negate
+        if not absent or (present and any_will_do):
             return Verdict("pass", None, f"contains {', '.join(map(shown, present))}")
-        wanted = (" or " if self.match == "any" else " and ").join(map(shown, absent))
+        wanted = (" or " if any_will_do else " and ").join(map(shown, absent))
         return Verdict("fail", None, f"expected to contain {wanted}, got {shown(actual)}")
 
     def check_expected(self, expected: Json) -> None:

@@ -1,0 +1,82 @@
+import pytest
+
+import orceval_nb as oe
+from orceval_nb.values import Cell
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "output", "status"),
+    [
+        (oe.Equals({"paid": True}), {"paid": 1}, "fail"),
+        (oe.Equals({"kg": 3}), {"kg": 3.0}, "pass"),
+        (oe.Equals(2**53 + 1), float(2**53), "fail"),
+        (oe.Equals({"caf\u00e9": "caf\u00e9"}), {"cafe\u0301": "cafe\u0301"}, "pass"),
+        (oe.Equals("yes"), "Yes ", "fail"),
+        (oe.Equals("STRASSE 1", ignore_case=True, ignore_whitespace=True), " Straße\n 1", "pass"),
+        (oe.Equals("a b", ignore_whitespace=True), "ab", "fail"),
+        (oe.Equals(["a", "b"], one_of=True), "b", "pass"),
+        (oe.Equals([], one_of=True), "b", "fail"),
+        (oe.Equals(["a", "b"]), "b", "fail"),
+        (oe.Contains("one"), None, "fail"),
+        (oe.Contains("null"), None, "fail"),
+        (oe.Contains(None), "null", "fail"),
+        (oe.Contains("key"), {"key": 1}, "fail"),
+        (oe.Contains(["a", "z"]), "abc", "fail"),
+        (oe.Contains(["a", "z"], match="any"), "abc", "pass"),
+        (oe.Contains(["a", "z"], negate=True), "abc", "fail"),
+        (oe.Contains(["a", "z"], match="all", negate=True), "abc", "pass"),
+        (oe.Contains(Cell('["a", "c"]')), "abc", "pass"),
+        (oe.Contains(Cell("[1, 2]")), "2 and 1", "fail"),
+        (oe.Contains("ABC", ignore_case=True), "xabc", "pass"),
+        (oe.Contains("a"), ["a", "b"], "pass"),
+        (oe.Contains("a"), ["abc"], "fail"),
+        (oe.Contains(1), [True], "fail"),
+        (oe.Regex(r"(?<=#)\d+"), "order #12", "pass"),
+        (oe.Regex(r"\d+", full=True), "12\n", "fail"),
+        (oe.Regex("A", ignore_case=True), "a", "pass"),
+    ],
+    ids=repr,
+)
+def test_text_and_equality(evaluator, output, status):
+    verdict = evaluator.check(output)
+    assert (verdict.status, verdict.score) == (status, None)
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "output", "reason"),
+    [
+        (oe.Equals("42"), 42, 'expected "42" (text), got 42 (a number)'),
+        (oe.Equals({"floor": None}), {}, "$.floor is missing: expected null"),
+        (oe.Contains(["a", "z"]), "abc", 'expected to contain "z", got "abc"'),
+        (oe.Regex(r"\d"), "abc", 'expected to match /\\d/, got "abc"'),
+        (oe.Equals("." * 500 + "a"), "." * 500 + "b", f'expected "…{"." * 40}a", got "…{"." * 40}b"'),
+    ],
+)
+def test_a_reason_shows_expected_against_actual(evaluator, output, reason):
+    assert evaluator.check(output).reason == reason
+
+
+def test_a_catastrophic_pattern_is_an_error_even_when_negated():
+    verdict = oe.Regex("^(a|aa)+$", negate=True).check("a" * 80 + "!")
+    assert (verdict.status, "timed out" in verdict.reason) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("Καλημέρα",) * 2, ("こんにちは",) * 2, ("caf\u00e9", "cafe\u0301"), ("", "")]
+)
+def test_text_in_any_script_is_wholly_similar_to_itself(one, other):
+    assert oe.Similar(threshold=1).check(one, other).score == 1.0
+
+
+def test_similarity_passes_at_the_threshold():
+    verdict = oe.Similar("abcde").check("abcdx")
+    assert (verdict.status, verdict.score) == ("pass", 0.8)
+    assert oe.Similar("abcde", threshold=0.81).check("abcdx").status == "fail"
+
+
+def test_similarity_by_embeddings_reports_its_usage(model_server):
+    model_server.embedding = {"cat": [1, 0], "kitten": [0.8, 0.6], "void": [0, 0]}.get
+    similar = oe.Similar("cat", model="openai/mock", api_base=model_server.url)
+    verdict = similar.check("kitten")
+    assert (verdict.status, verdict.score, verdict.usage.total_tokens) == ("pass", 0.8, 8)
+    assert similar.check("void").status == "error"
