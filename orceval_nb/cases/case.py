@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from msgspec import Struct, structs
 
+from orceval_nb.equality import composed
 from orceval_nb.errors import Error, not_found
 from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.trace import ToolCall
@@ -49,9 +50,19 @@ class Case(Struct, frozen=True):
             metrics = self.metrics if isinstance(self.metrics, list | tuple) else [self.metrics]
             _set(self, "metrics", tuple(map(as_evaluator, metrics)))
         if self.tags != ():
-            _set(self, "tags", (self.tags,) if isinstance(self.tags, str) else tuple(map(str, self.tags)))
+            tags = [self.tags] if isinstance(self.tags, str) else self.tags
+            _set(self, "tags", () if tags is None else tuple(map(str, tags)))
         if self.metadata:
             _set(self, "metadata", to_json(self.metadata, "A case's metadata"))
+        if not (type(self.enabled) is type(self.critical) is type(self.metrics_only) is bool):
+            for name in ("enabled", "critical", "metrics_only"):
+                if getattr(self, name) not in (True, False):
+                    raise Error(f"A case's {name} is True or False, not {getattr(self, name)!r:.80}.")
+                _set(self, name, bool(getattr(self, name)))
+        if self.origin is not None:
+            _set(self, "origin", to_json(self.origin, "A case's origin"))
+        if type(self.metadata) is not dict or type(self.origin or {}) is not dict:
+            raise Error("A case's metadata and its origin are dicts.")
         if self.metrics_only and not self.metrics:
             raise Error("A case with metrics_only needs at least one metric, or nothing would be checked.")
 
@@ -75,7 +86,7 @@ def tool_calls(calls: object, place: str) -> list[ToolCall]:
 
 def id_for(input: Json, taken: Container[str | None], occurrences: dict[str, int]) -> str:
     """An id that survives reordering: a hash of the input, and from its second occurrence, that number."""
-    stem = fingerprint(input)[:12]
+    stem = fingerprint(composed(input) if isinstance(input, str) else input)[:12]
     while True:
         occurrence = occurrences[stem] = occurrences.get(stem, 0) + 1
         name = stem if occurrence == 1 else f"{stem}-{occurrence}"

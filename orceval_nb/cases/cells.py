@@ -6,7 +6,7 @@ from typing import Any
 
 from orceval_nb.cases.columns import Choice
 from orceval_nb.cases.names import without_form
-from orceval_nb.cases.table import MOST_EXACT_FLOAT, Numeral, Table, zipped
+from orceval_nb.cases.table import MOST_EXACT_FLOAT, Numeral, Table, warn, zipped
 from orceval_nb.cases.text_files import parse_json
 from orceval_nb.errors import Error
 from orceval_nb.values import ABSENT, Cell, Json, to_json
@@ -68,7 +68,19 @@ def inputs(table: Table, choice: Choice) -> list[Any]:
             raise Error(f"{table.at(index)} has no {choice!r}, which is its input.")
     if table.kind == "sheet" and column.count("") == len(column) and not choice.lower().endswith(":json"):
         raise Error(f"{table.place}: the column {choice!r}, which is the input, is blank in every row.")
+    if table.kind == "sheet" and choice == without_form(choice):
+        _name_odd_rows(table, column)
     return column
+
+
+def _name_odd_rows(table: Table, column: list[Any]) -> None:
+    """A row of units or totals cannot be told from a case, so it is kept and pointed out."""
+    if "" in column:
+        warn(
+            f"{table.at(column.index(''))} has a blank input. It is a case: remove it if it is not meant as one."
+        )
+    if str(column[-1]).lower().rstrip(":") in ("total", "totals", "grand total", "sum", "average"):
+        warn(f"{table.at(-1)} looks like a row of totals. It is a case: remove it if it is not meant as one.")
 
 
 def _input(table: Table, name: str) -> list[Any]:
@@ -118,7 +130,7 @@ def case_id(cell: Any) -> str | None:
     """An id as text. Frames and spreadsheets turn 8 into 8.0, and that is undone."""
     if isinstance(cell, Numeral):
         return cell.text
-    value = cell if isinstance(cell, str) else to_json(cell, "the id")
+    value = to_json(cell, "the id")
     if isinstance(value, dict | list):
         raise Error(f"an id is text or a number, not {value!r:.80}.")
     if isinstance(value, float) and value.is_integer():
@@ -139,14 +151,14 @@ def flag(cell: Any) -> bool:
 def tags(cell: Any) -> tuple[str, ...]:
     """A list of tags, or text with commas, semicolons or bars between them."""
     if isinstance(cell, str) and not cell.startswith("["):
-        return tuple(filter(None, map(str.strip, re.split("[,;|]", cell))))
+        return tuple(filter(None, map(str.strip, re.split("[,;|]", to_json(cell, "it")))))
     value = structure(cell)
     return tuple(map(str, value if isinstance(value, list) else [value]))
 
 
 def structure(cell: Any) -> Json:
     """A list or object, which a sheet holds as JSON."""
-    return parse_json(cell, "it", line=0) if isinstance(cell, str) else to_json(cell, "it")
+    return to_json(parse_json(cell, "it", line=0) if isinstance(cell, str) else cell, "it")
 
 
 def calls(cell: Any) -> Json:

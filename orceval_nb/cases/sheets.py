@@ -62,13 +62,14 @@ def find_header(top: Sequence[Line], wanted: Collection[str]) -> tuple[int, tupl
     """The header's index among the first rows, and its merit: wanted names, then filled cells.
 
     It is the first filled row, unless a later one has more merit and what is above it cannot be data:
-    it is narrower, or set off by a blank row.
+    it is narrower, is set off by a blank row, or has no wanted name where the later one has several.
     """
     best, merit, widest = 0, (0, 0), 0
     for index, (_, cells) in enumerate(top[:HEADER_WITHIN]):
         names = _filled(cells)
         found = sum(plain(name) in wanted for name in names if len(name) < 200)
-        if (not merit[1] or (found and len(names) > widest)) and (found, len(names)) > merit:
+        could_be = not merit[1] or (found and len(names) > widest) or (found > 1 and not merit[0])
+        if could_be and (found, len(names)) > merit:
             best, merit = index, (found, len(names))
         widest = max(widest, len(names)) if names or merit[0] else 0
     return best, merit
@@ -100,6 +101,7 @@ def table_in(lines: Iterable[Line], place: str, unit: str, wanted: Collection[st
             rows.append(cells)
             if len(rows) % 10_000 == 1:
                 check_shape(place, len(rows), width)
+    check_shape(place, len(rows), width)
 
     columns = {}
     for index, name in enumerate(header):

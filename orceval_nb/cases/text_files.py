@@ -77,13 +77,13 @@ def _cause(fault: json.JSONDecodeError) -> str:
 def read_json(text: str, place: str) -> Table:
     """One JSON document, or one a line: people give both the same suffixes."""
     lines = text.split("\n")
-    check_shape(place, text.count("}\n{"), 1)
     numbers = [number for number, line in enumerate(lines, 1) if line and not line.isspace()]
     first = lines[numbers[0] - 1].strip()
     opens_document = first in ("{", "[") or (first[0] == "[" and not first.endswith("]"))
     if len(numbers) == 1 or opens_document or (place.lower().endswith(".json") and not first.endswith("}")):
         rows = rows_in(parse_json(text, place), place)
         return table_of(place, rows, range(1, len(rows) + 1), "record")
+    check_shape(place, len(numbers), 1)
     return table_of(place, [parse_json(lines[n - 1], place, n) for n in numbers], numbers, "line")
 
 

@@ -27,6 +27,8 @@ class Datasets:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._catalog = store.catalog("dataset")
+        # A source that has caught up with the edits, as an export has, makes no version and is noted here.
+        self._matches = store.catalog("dataset_source")
 
     def add(
         self,
@@ -80,7 +82,7 @@ class Datasets:
 
         def next_body(latest: Entry | None) -> Body:
             if latest is None:
-                return imported | {"source": imported, "change": "imported"}
+                return imported | {"source": imported | {"version": 1}, "change": "imported"}
             return self._reimported(latest, imported, cases, keep_edits, notes)
 
         entry = self._catalog.update(name, next_body)
@@ -102,17 +104,25 @@ class Datasets:
                 if body[name] not in (source[name], imported[name]):
                     notes.append(f"the source REPLACED the edited {name}")
                 body[name] = source[name] = imported[name]
-        if imported["key"] != (source["key"] if keep_edits else body["key"]):
+        base = self._last_imported(latest)
+        if imported["key"] != (base if keep_edits else body["key"]):
             current = self._store.load_cases(body["key"])
-            if len(current) != len(cases) or any(map(changed_fields, current, cases)):
-                if keep_edits and body["key"] != source["key"]:
-                    cases, outcomes = merged(self._store.load_cases(source["key"]), current, cases)
+            if len(current) == len(cases) and not any(map(changed_fields, current, cases)):
+                self._matches.put(latest.name, {"key": imported["key"], "version": latest.version})
+            else:
+                if keep_edits and body["key"] != base:
+                    cases, outcomes = merged(self._store.load_cases(base), current, cases)
                     notes += outcomes
                 body |= counted(self._store, cases)
-                source["key"] = imported["key"]
+                source |= {"key": imported["key"], "version": latest.version + 1}
         if body == latest.body and source == latest.body["source"]:
             return body
         return body | {"source": source, "change": "imported"}
+
+    def _last_imported(self, latest: Entry) -> str:
+        """The key of the cases that the source last held, from which later edits are measured."""
+        source, match = latest.body["source"], self._matches.find(latest.name)
+        return str((match.body if match and match.body["version"] >= source["version"] else source)["key"])
 
     def get(self, name: str, version: int | None = None) -> Dataset:
         """One version of a dataset, by default the latest."""
