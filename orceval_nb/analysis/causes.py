@@ -257,11 +257,12 @@ def _doubtful_expectation(evidence: Evidence) -> Diagnosis | None:
 
 
 def _only_expected_fails(evidence: Evidence) -> bool:
-    expected, metrics = evidence.case.expected, {metric.label for metric in evidence.case.metrics}
+    expected, metrics = evidence.case.expected, {metric.display_name for metric in evidence.case.metrics}
     return expected is not ABSENT and all(
         verdict.kind in ("equals", "json")
         and verdict.step is verdict.path is None
         and verdict.name not in metrics
+        and same(verdict.expected, expected)
         for verdict in evidence.failing
     )
 

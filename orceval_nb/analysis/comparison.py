@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from orceval_nb.analysis import movements, statistics
 from orceval_nb.analysis.bounded_mean import Differences
-from orceval_nb.analysis.matching import CHANGES, COMPARED, matched, possible_rate, rate, with_certainty
+from orceval_nb.analysis.matching import CHANGES, COMPARED, listing, matched, possible_rate, presented, rate
 from orceval_nb.analysis.statistics import ALPHA
 from orceval_nb.analysis.tables import AsPandas, counted
 
@@ -22,7 +22,6 @@ Rates = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 _PLANNED_ALIKE: Final = pl.col("change").is_in([*COMPARED, "unfinished"])
 _SUGGESTED_MARGIN_PCT: Final = 3
-_SHOWN_COUNTS: Final = ("baseline_passed", "baseline_repeats", "passed", "repeats")
 _LEFT_OUT: Final = {
     "changed_test": "whose test changed",
     "added": "added",
@@ -78,7 +77,7 @@ class Comparison:
     @cached_property
     def table(self) -> pl.DataFrame:
         """One record a case: case_id, change, certainty, edited; (baseline_)passed, repeats and errors."""
-        return _presented(self._matched)
+        return presented(self._matched)
 
     @property
     def cases_pl(self) -> pl.DataFrame:
@@ -111,21 +110,7 @@ class Comparison:
         return self._listed("changed_test", "edited")
 
     def _listed(self, change: str, *extra: str) -> pl.DataFrame:
-        cases = _presented(self._matched.filter(change=change)).select("case_id", *extra, *_SHOWN_COUNTS)
-        described = ("input", "expected", "tags", "critical")
-        result = ("actual_output", "reason")
-        old = _examples(
-            self.baseline, cases, change == "regressed", *result, *described * (change == "removed")
-        )
-        new = _examples(
-            self.candidate, cases, change == "improved", *result, *described * (change != "removed")
-        )
-        old = old.rename({"actual_output": "baseline_output", "reason": "baseline_reason"})
-        table = cases.lazy()
-        for side in (old, new):
-            table = table.join(side, on="case_id", how="left", maintain_order="left")
-        texts = ("input", "expected", "baseline_output", "actual_output", "baseline_reason", "reason")
-        return table.select(*cases.columns, *texts, "tags", "critical").collect()
+        return listing(self._matched.filter(change=change), self.candidate, self.baseline, change, *extra)
 
     def rates(self) -> Rates:
         """The candidate's and the baseline's pass fraction on each compared case."""
@@ -295,22 +280,6 @@ class Comparison:
             for rows, passing in zip(sides, (before > after, after > before), strict=True)
         )
         return movements.first_parting(old.trace, new.trace)
-
-
-def _presented(cases: pl.DataFrame) -> pl.DataFrame:
-    parts = (pl.when(f"edited_{part}").then(pl.lit(part)) for part in ("input", "expected", "checks"))
-    edited = pl.concat_str(parts, separator=", ", ignore_nulls=True).replace("", None).alias("edited")
-    cases = with_certainty(cases.sort("position", "baseline_position", "case_id", nulls_last=True))
-    change = pl.col("change").cast(pl.String)
-    return cases.select("case_id", change, "certainty", edited, *_SHOWN_COUNTS, "baseline_errors", "errors")
-
-
-def _examples(run: "StoredRun", cases: pl.DataFrame, passing: bool, *columns: str) -> pl.LazyFrame:
-    """One row of each of the cases: a passing one or a failing one, where its repeats differ."""
-    rows = run.scan().filter(pl.col("case_id").is_in(cases["case_id"].implode()))
-    if run.manifest.repeat > 1:
-        rows = rows.sort((pl.col("status") == "pass") != passing, "repeat").unique("case_id", keep="first")
-    return rows.with_columns(reason=pl.coalesce("error", "reason")).select("case_id", *columns)
 
 
 def _roughly(count: int) -> int:

@@ -110,7 +110,10 @@ def _mismatched_calls(evidence: Evidence) -> tuple[list[ToolCall], list[ToolCall
     if verdict is None or trace.tool_calls is None or verdict.missing:
         return [], []
     given = [*case.metrics, *map(from_spec, evidence.now.run.manifest.evaluators)]
-    check = next((each for each in given if isinstance(each, Calls) and each.label == verdict.name), Calls())
+    check = next(
+        (each for each in given if isinstance(each, Calls) and each.display_name == verdict.name),
+        Calls(ABSENT),
+    )
     expected = case.expected_calls if check.expected is ABSENT else check.expected
     if expected is None:
         return [], []

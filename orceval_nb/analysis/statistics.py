@@ -137,4 +137,4 @@ def discoveries(p_values: ArrayLike) -> NDArray[np.bool_]:
     values = np.asarray(p_values, float)
     ranked = np.sort(values)
     standing = ranked[ranked <= ALPHA * (np.arange(1, ranked.size + 1) / max(1, ranked.size))]
-    return values <= standing.max(initial=-1)
+    return values <= float(standing.max(initial=-1))

@@ -142,7 +142,7 @@ def case_table(run: "StoredRun") -> pl.DataFrame:
         .otherwise(pl.lit("consistent_fail"))
         .alias("consistency")
     )
-    cases = case_counts(run, "position", "tags", "critical").sort("position")
+    cases = case_counts(run, "case_id", "tags", "critical").sort("position")
     others = ("failed", "errors", "unchecked", "tags", "critical")
     return cases.select("case_id", "passed", "repeats", consistency, *others).collect()
 
@@ -185,7 +185,7 @@ def _sliced_cases(run: "StoredRun", by: str) -> pl.LazyFrame:
         raise not_found(run.label, "column", by, ["tags", "expected", "critical", *columns])
     values = [(case.id, as_text(case.metadata[by])) for case in cases if case.metadata.get(by) is not None]
     sliced = pl.LazyFrame(values, {"case_id": pl.String, "slice": pl.String}, orient="row")
-    return case_counts(run).join(sliced, on="case_id", how="left")
+    return case_counts(run, "case_id").join(sliced, on="case_id", how="left")
 
 
 def confusion(run: "StoredRun") -> pl.DataFrame:

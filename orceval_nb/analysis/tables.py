@@ -18,16 +18,17 @@ def status_counts() -> list[pl.Expr]:
 
 
 def case_counts(run: "StoredRun", *kept: str, rows: pl.LazyFrame | None = None) -> pl.LazyFrame:
-    """One record a case, in no order: case_id, `kept`, passed, failed, errors, unchecked and repeats.
+    """One record a case, in no order: position, `kept`, passed, failed, errors, unchecked and repeats.
 
     Give `rows` to count the same scan as elsewhere, since a run may be growing.
     """
     rows = run.scan() if rows is None else rows
     if run.manifest.repeat == 1:  # Each row is a case already, and grouping a million of them is slow.
         flags = [(pl.col("status") == status).cast(pl.Int32).alias(name) for name, status in COUNTED.items()]
-        return rows.select("case_id", *kept, *flags, repeats=pl.lit(1, pl.Int32))
+        return rows.select("position", *kept, *flags, repeats=pl.lit(1, pl.Int32))
     firsts = [pl.col(column).first() for column in kept]
-    return rows.group_by("case_id").agg(*firsts, *status_counts(), repeats=pl.len().cast(pl.Int32))
+    # A case's position in the dataset is as good as its id within a run, and far quicker to group by.
+    return rows.group_by("position").agg(*firsts, *status_counts(), repeats=pl.len().cast(pl.Int32))
 
 
 def planned_ids(run: "StoredRun") -> list[str]:

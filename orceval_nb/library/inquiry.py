@@ -76,7 +76,7 @@ class Inquiry:
         return [run for run in runs if run.manifest.target_hash == published]
 
     def _latest(self, gate: Gate, pin: Pin, runs: list[StoredRun], current_key: str) -> StoredRun:
-        passed_over = []
+        passed_over: list[str] = []
         for run in self._of_version(runs, self.version):
             reason = objection(run, pin, current_key, allow_dry=gate.allow_dry)
             if reason is None:
