@@ -1,4 +1,4 @@
-"""`{{input.id}}` and `{{steps.classify.text}}`: expressions in prompts, arguments and an evaluation's output."""
+"""Expressions such as `{{steps.classify.text}}`, in prompts, arguments and an evaluation's output."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ from orceval_nb.trace import Trace
 from orceval_nb.values import Json, as_text, shown
 
 Scope = Mapping[str, Json]
-"""What each root, such as `input`, stands for. `steps` is a mapping that raises an Error for a missing step."""
+"""What each root, such as `input`, stands for. `steps` raises an Error for a missing step."""
 
 # Braces that do not open on a word, as in a JSON example, are text.
 _BRACES = re.compile(r"\\\{\{|\{\{\s*(?P<root>[^\W\d]\w*)(?P<path>[^{}]*)(?P<end>\}\})?")
@@ -48,7 +48,7 @@ class Reference(NamedTuple):
     def unknown_root(self, roots: Collection[str]) -> Error:
         """The error for an expression that starts with none of these."""
         return Error(
-            f"{self.text} starts with {self.root!r}, but here an expression starts with one of {listed(roots)}, "
+            f"{self.text} starts with {self.root!r}, but here it must start with one of {listed(roots)}, "
             r"as in {{input.text}}. To write two braces as text, put a backslash before them: \{{"
         )
 
@@ -98,7 +98,7 @@ def references(template: Json) -> Iterator[Reference]:
 
 
 def render(template: Json, scope: Scope) -> Json:
-    """The template filled in, in one pass, so that braces in data stay text. A lone expression keeps its type."""
+    """The template filled in one pass, so that braces in data stay text. A lone expression keeps its type."""
     if isinstance(template, dict):
         return {key: render(item, scope) for key, item in template.items()}
     if isinstance(template, list):
@@ -110,7 +110,7 @@ def render(template: Json, scope: Scope) -> Json:
 
 
 def no_such_step(place: str, name: str, known: Collection[str]) -> NotFound:
-    """The error for a reference to a step that is not there, with the way to keep a renamed step's identity."""
+    """The error for a step that is not there, with the way to keep a renamed step's identity."""
     missing = not_found(place, "step", name, sorted(known))
     return NotFound(f"{missing} If the step was renamed, give it id={name!r}.")
 
@@ -135,7 +135,7 @@ def select_output(expression: str, trace: Trace) -> Json:
 
 
 def check_output(expression: str, step_names: Collection[str] | None) -> None:
-    """Refuse an output expression that no execution could resolve. None means that the steps are not known."""
+    """Refuse an output expression that no execution could resolve. None means that steps are unknown."""
     found = list(references(expression)) if isinstance(expression, str) else []
     if not found:
         raise Error(

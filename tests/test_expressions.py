@@ -76,7 +76,7 @@ def test_output_can_use_the_result_and_the_input():
 
 
 def test_output_of_a_step_that_did_not_run_lists_those_that_did():
-    with pytest.raises(Error, match="step 'refund' did not run. The steps that ran are 'respond'"):
+    with pytest.raises(Error, match=r"step 'refund' did not run. The steps that ran are 'respond'"):
         select_output("{{steps.refund}}", TRACE)
 
 

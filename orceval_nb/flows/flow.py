@@ -18,7 +18,7 @@ Overrides = str | Mapping[str, str] | None
 
 
 class Place(NamedTuple):
-    """A step as the whole flow knows it. In a subflow its id, and its name if not unique, is `outer/inner`."""
+    """A step as the whole flow knows it. In a subflow its id, and a name it shares, is `outer/inner`."""
 
     step: Step
     id: str
@@ -43,7 +43,7 @@ class Flow(Model):
     steps: Steps = Field(kw_only=False)
     version: int | None = None
     """The published version that this flow equals. The workspace fills it in."""
-    pinned: bool = Field(False, repr=False)
+    pinned: bool = Field(default=False, repr=False)
     """Whether it was asked for as that version, and so never picks up redefined functions."""
 
     @model_validator(mode="after")
@@ -102,7 +102,7 @@ class Flow(Model):
         return self if fresh.fingerprint == self.fingerprint else fresh
 
     def with_identity_of(self, earlier: Model) -> "Flow":
-        """A copy whose steps have the ids that they had in an earlier target, and answer to their names there."""
+        """A copy whose steps have the ids that they had in an earlier target, and answer to those names."""
         from orceval_nb.flows.identity import with_identities
 
         return with_identities(self, earlier) if isinstance(earlier, Flow) else self

@@ -47,7 +47,7 @@ def own_settings(step: Step) -> dict[str, Json]:
 
 
 def _forebears(steps: list[Step], earlier: list[Step]) -> dict[str, Step]:
-    """For each step's name, the earlier step that it continues: by a given id, else by name, else by content."""
+    """For each step's name, the earlier step that it continues: by a given id, else name, else content."""
     found: dict[str, Step] = {}
     free = {old.id: old for old in earlier}
 
@@ -77,7 +77,7 @@ def _content(step: Step, ids: Mapping[str, str]) -> str:
     settings = own_settings(step)
     text = dumps([settings, step.flow.name if isinstance(step, Subflow) else None])
     for reference in references(step.templates()):
-        if reference.step in ids:
+        if reference.step and reference.step in ids:
             by_id = dumps([ids[reference.step], *reference.keys[1:]])
             text = text.replace(dumps(reference.text)[1:-1], by_id)
     return text

@@ -13,12 +13,12 @@ from orceval_nb.values import Json, to_json
 
 # litellm sends a setting that it does not know on to the provider, which may ignore it, so a typo would pass.
 _SETTINGS: Final = """
-    temperature top_p top_k min_p max_tokens max_completion_tokens stop seed presence_penalty frequency_penalty
-    repetition_penalty logit_bias logprobs top_logprobs reasoning_effort thinking verbosity response_format
-    prediction tool_choice parallel_tool_calls web_search_options service_tier safety_settings safety_identifier
-    user metadata store prompt_cache_key cache_control_injection_points num_ctx drop_params allowed_openai_params
-    additional_drop_params api_key api_version organization deployment_id base_model custom_llm_provider
-    headers extra_headers extra_body ssl_verify mock_response
+    temperature top_p top_k min_p max_tokens max_completion_tokens stop seed presence_penalty
+    frequency_penalty repetition_penalty logit_bias logprobs top_logprobs reasoning_effort thinking
+    verbosity response_format prediction tool_choice parallel_tool_calls web_search_options service_tier
+    safety_settings safety_identifier user metadata store prompt_cache_key cache_control_injection_points
+    num_ctx drop_params allowed_openai_params additional_drop_params api_key api_version organization
+    deployment_id base_model custom_llm_provider headers extra_headers extra_body ssl_verify mock_response
 """.split()  # noqa: SIM905
 _PROVIDER_PREFIXES: Final = ("aws_", "azure_", "vertex_", "watsonx_", "oci_")
 
@@ -50,7 +50,7 @@ class Prompted(Step):
                 known = [*inspect.signature(owner).parameters, *_SETTINGS]
                 unknown = not_found(owner.__name__, "setting", name, known)
                 raise Error(f"{unknown} One that only your provider knows goes in extra_body={{...}}.")
-        super().__init__(*values, **given, settings={})
+        super().__init__(*values, **given | {"settings": {}})
         self.settings.update(to_json(keys.without_secrets(self.model, self.api_base, settings), "A setting"))
 
     @classmethod
@@ -98,7 +98,7 @@ class LLM(Prompted):
 
 
 class Agent(Prompted):
-    """Lets a model call tools until it answers. Its output is `{"text": ...}`, or the object if `schema=` is given.
+    """Lets a model call tools until it answers. Its output is as for LLM.
 
     Calls that the model asks for together run in parallel, and it is told of a tool that raises. Bad
     arguments, or no answer within `max_turns`, make the row an Error. Other settings are as for LLM.

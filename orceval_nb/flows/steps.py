@@ -28,7 +28,7 @@ class Step(Model):
     """What stays the same when the step is renamed. It defaults to the name."""
     enabled: bool = True
     """A disabled step is passed over, and has no output."""
-    former_names: tuple[str, ...] = Field((), repr=False)
+    former_names: tuple[str, ...] = Field(default=(), repr=False)
     """Earlier names that still mean this step. The workspace fills them in."""
 
     @classmethod
@@ -175,7 +175,7 @@ class Call(Step):
 
 
 class Switch(Step):
-    """Runs the steps of the case that equals `on`, ignoring white space around it, or else those of `default`.
+    """Runs the steps of the case that equals `on`, white space aside, or else those of `default`.
 
     Its output is that of the last step that ran in it, or null if none did.
     """

@@ -141,8 +141,8 @@ def _parameters(function: Function) -> dict[str, Json]:
         schema = _arguments_model(function).model_json_schema()
     except (PydanticUserError, PydanticUndefinedAnnotation, NameError, ValueError) as fault:
         raise Error(
-            f"The parameters of the tool {function.name!r} have no JSON form. Annotate them with plain types, "
-            f"dataclasses or pydantic models. {str(fault).partition('. ')[0]}"
+            f"The parameters of the tool {function.name!r} have no JSON form. Annotate them with plain "
+            f"types, dataclasses or pydantic models. {str(fault).partition('. ')[0]}"
         ) from None
     del schema["title"]
     return schema

@@ -19,7 +19,7 @@ from orceval_nb.functions import call
 from orceval_nb.temporal.flow_messages import WRITE_ONCE, Outcome, PlanRef, Task, packed, unpacked
 from orceval_nb.temporal.flow_plan import Plan
 from orceval_nb.temporal.flow_replies import model_turn
-from orceval_nb.temporal.payloads import too_large
+from orceval_nb.temporal.payloads import FOLDER_VARIABLE, too_large
 from orceval_nb.values import Json, clip, loads, to_json
 
 _HEARTBEAT_SECONDS: Final = 2
@@ -82,7 +82,10 @@ async def save_progress() -> None:
 async def get_ready(plan: RawValue) -> str | None:
     """Why this worker cannot serve a plan, if it cannot."""
     try:
-        await Plan.named(unpacked(plan, PlanRef)).get_ready()
+        received = Plan.named(unpacked(plan, PlanRef))
+        if bool(received.settings.payload_limit) == bool(activity.client().data_converter.external_storage):
+            raise Error(f"{FOLDER_VARIABLE} must be set for both the run and its workers, or for neither.")
+        await received.get_ready()
     except Error as refusal:
         return keys.scrub(str(refusal))
     return None
@@ -127,7 +130,7 @@ async def _perform(raw: RawValue, work: Work) -> RawValue:
 async def _once(
     underway: dict[str, dict[str, asyncio.Task[Outcome]]], begin: Callable[[], Coroutine[Any, Any, Outcome]]
 ) -> Outcome:
-    """Temporal repeats the local activities of a workflow task that fails or times out. A repeat joins the first."""
+    """Temporal repeats the local activities of a workflow task that fails. A repeat joins the first."""
     info = activity.info()
     begun = underway.get(cast(str, info.workflow_id))
     if begun is None:
@@ -165,7 +168,7 @@ async def _attempt(plan: Plan, task: Task, work: Work) -> Outcome:
 
 
 async def _timed(run: Callable[[], Any], seconds: float, *, writes: bool) -> Outcome:
-    """Call a user's function. The clock is read beside it, so that waits for a thread or the loop do not count."""
+    """Call a user's function, and time it in its own thread, so that waits for the loop do not count."""
 
     def begin() -> Outcome | Awaitable[Outcome]:
         may_write.set(writes)

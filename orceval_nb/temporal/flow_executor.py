@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Final
 
 from msgspec import structs
+from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.service import RPCError, RPCStatusCode
@@ -15,6 +16,7 @@ from orceval_nb.errors import Halt
 from orceval_nb.flows import Flow
 from orceval_nb.temporal.connection import Connection
 from orceval_nb.temporal.executor import Options
+from orceval_nb.temporal.failures import root_cause
 from orceval_nb.temporal.flow_history import read_past
 from orceval_nb.temporal.flow_ledger import LONGEST_WAIT, WORKER_SILENCE
 from orceval_nb.temporal.flow_messages import FLOW_TYPE, PlanRef, Report, Start, packed, unpacked
@@ -31,6 +33,17 @@ _OWN_TASK_TIMEOUT: Final = timedelta(seconds=120)
 _LONGEST_TIMEOUT: Final = timedelta(days=365).total_seconds()
 _SPARE_SLOTS: Final = 16
 _CLOSE_SECONDS: Final = 5
+_CHECK_SECONDS: Final = 10
+_MOST_ATTEMPTS: Final = 4
+_TASK_ENDINGS: Final = (
+    EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED,
+    EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT,
+)
+_WORKER_FAULTS: Final = (
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_EXTERNAL_STORAGE_FAILURE,
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_PAYLOADS_TOO_LARGE,
+)
 
 
 async def flow_trace(connection: Connection, workflow_id: str) -> Trace:
@@ -112,15 +125,20 @@ class FlowExecutor:
     async def _result(self, handle: WorkflowHandle[Any, RawValue]) -> RawValue:
         result = asyncio.create_task(handle.result())
         try:
-            while not (await asyncio.wait([result], timeout=WORKER_SILENCE.total_seconds()))[0]:
-                if not await recently_polled(self._connection, self._task_queue):
-                    raise Halt(
-                        f"No worker polls task queue {self._task_queue!r} any more. Resume the run, on a new "
-                        "`orceval worker` or else in this process."
-                    )
+            while not (await asyncio.wait([result], timeout=_CHECK_SECONDS))[0]:
+                await self._check_workers()
+                if obstacle := await _obstacle(handle):
+                    await self._connection.stop(handle.id, obstacle)
             return result.result()
         finally:
             result.cancel()
+
+    async def _check_workers(self) -> None:
+        if not await recently_polled(self._connection, self._task_queue):
+            raise Halt(
+                f"No worker polls task queue {self._task_queue!r} any more. Resume the run, on a new "
+                "`orceval worker` or else in this process."
+            )
 
     async def recover(self, workflow_id: str) -> Trace | None:
         """Stop an execution that an interrupted run had started. None means that it is safe to run again."""
@@ -164,14 +182,30 @@ class _OwnExecutor(FlowExecutor):
             for work in begun.values():
                 work.cancel()
 
-    async def _result(self, handle: WorkflowHandle[Any, RawValue]) -> RawValue:
-        return await handle.result()
+    async def _check_workers(self) -> None:
+        if self._working.done():
+            raise Halt(f"The flow's worker has stopped: {self._working.exception() or 'it was closed'}.")
 
     async def close(self) -> None:
         """Stop the worker. With a dead server that can take long, so it is then left to finish alone."""
         stopping = asyncio.gather(self._worker.shutdown(), self._working, return_exceptions=True)
         if not self._connection.lost:
             await asyncio.wait([stopping], timeout=_CLOSE_SECONDS)
+
+
+async def _obstacle(handle: WorkflowHandle[Any, RawValue]) -> str | None:
+    """Why a row cannot get on, if so. Temporal would try its workflow task again for ever."""
+    attempt = (await handle.describe()).raw_description.pending_workflow_task.attempt
+    if attempt < 2:
+        return None
+    last = [
+        event.workflow_task_failed_event_attributes
+        for event in (await handle.fetch_history()).events
+        if event.event_type in _TASK_ENDINGS
+    ][-1]
+    if last.cause in _WORKER_FAULTS:
+        return f"Its worker cannot go on with it: {root_cause(last.failure)}"
+    return f"It was lost with its worker {attempt - 1} times." if attempt > _MOST_ATTEMPTS else None
 
 
 def _raise_unless_missing(fault: RPCError) -> None:

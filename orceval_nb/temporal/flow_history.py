@@ -10,6 +10,7 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
 from orceval_nb.temporal.connection import Connection
+from orceval_nb.temporal.failures import root_cause
 from orceval_nb.temporal.flow_messages import WRITE_ONCE, Report, Start, unpacked
 from orceval_nb.trace import Trace
 
@@ -56,7 +57,7 @@ async def past_in(
         if failure.application_failure_info.type in ("halt", "stopped"):
             ending = failure.application_failure_info.type
     elif last.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
-        report = Report(Trace(status="failed", error=failure.cause.message or failure.message))
+        report = Report(Trace(status="failed", error=root_cause(failure)))
     else:
         status, ending = _CUT_OFF.get(last.event_type, "running"), "stopped"
         reason = last.workflow_execution_terminated_event_attributes.reason

@@ -87,7 +87,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
 
 
 def packed(message: object) -> RawValue:
-    """A message as a JSON payload, which Temporal's Web UI can show. It bypasses the SDK's slower converter."""
+    """A message as a JSON payload, which the Web UI can show. It bypasses the SDK's slower converter."""
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=encode(message)))
 
 

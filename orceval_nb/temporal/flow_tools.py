@@ -72,10 +72,11 @@ class Toolbox:
             )
         if tool.sample is not ABSENT:
             return "sample", Outcome(tool.sample)
-        others = shown([call.get("arguments", {}) for call in namesakes.values()])
+        others = [call.get("arguments", {}) for call in namesakes.values()]
+        hint = f" (only with {shown(others)})" if others else ""
         return "tool", Outcome(
             fault="refused",
-            error=f"it is not readonly, so a dry run does not execute it, and the case has no recorded call with "
-            f"the arguments {shown(arguments)}{f' (only with {others})' if namesakes else ''}. Give the tool a "
-            "sample=, mark it readonly=True if it changes nothing, or run with live=True.",
+            error="it is not readonly, so a dry run does not execute it, and the case has no recorded call "
+            f"with the arguments {shown(arguments)}{hint}. Give the tool a sample=, mark it readonly=True "
+            "if it changes nothing, or run with live=True.",
         )

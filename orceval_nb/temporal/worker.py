@@ -10,9 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Final
 
-from temporalio.api.enums.v1 import EventType, TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
@@ -22,6 +20,7 @@ from orceval_nb.temporal.flow_activities import ACTIVITIES
 from orceval_nb.temporal.flow_ledger import WORKER_SILENCE
 from orceval_nb.temporal.flow_messages import PlanRef, packed
 from orceval_nb.temporal.flow_workflow import FlowWorkflow, ReadinessWorkflow
+from orceval_nb.temporal.watchdog import pollers_of
 
 QUEUE_VARIABLE: Final = "ORCEVAL_TASK_QUEUE"
 
@@ -83,16 +82,9 @@ async def serve(
 
 
 async def recently_polled(connection: Connection, task_queue: str) -> bool:
-    """Whether a worker has been heard from lately. A full worker stops polling for rows, but not for activities."""
-    described = await connection.client.workflow_service.describe_task_queue(
-        DescribeTaskQueueRequest(
-            namespace=connection.namespace,
-            task_queue=TaskQueue(name=task_queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        ),
-        retry=True,
-    )
-    return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in described.pollers)
+    """Whether a worker was heard from lately. A full one stops polling for rows, but not for activities."""
+    pollers = await pollers_of(connection.client, task_queue, "activity")
+    return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers)
 
 
 async def workers_accept(connection: Connection, task_queue: str, plan: PlanRef) -> bool:
@@ -119,8 +111,8 @@ async def workers_accept(connection: Connection, task_queue: str, plan: PlanRef)
         answer.cancel()
     if refusal:
         raise Error(
-            f"A worker on task queue {task_queue!r} cannot serve this flow. {refusal} Workers find functions by "
-            "import, so keep them in a module that every worker has in the same version. To run in this "
-            f"process instead, set {QUEUE_VARIABLE} to a queue that no worker polls."
+            f"A worker on task queue {task_queue!r} cannot serve this flow. {refusal} Workers find "
+            "functions by import, so keep them in a module that every worker has in the same version. To run "
+            f"in this process instead, set {QUEUE_VARIABLE} to a queue that no worker polls."
         )
     return True

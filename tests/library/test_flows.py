@@ -63,7 +63,7 @@ def test_an_environment_names_a_version(flows, store):
     flows.publish(flow(ask("a")))
     store.catalog("promotions").put("f", {"environments": {"prod": 1}})
     assert flows.get("f", "prod").version == 1
-    with pytest.raises(Error, match="no version or environment 2. It has 'draft', 1 and 'prod'"):
+    with pytest.raises(Error, match=r"no version or environment 2. It has 'draft', 1 and 'prod'"):
         flows.get("f", 2)
     with pytest.raises(Error, match="no flow 'g'"):
         flows.get("g")

@@ -7,17 +7,24 @@ from pathlib import Path
 from orceval_nb.flows import Call, Code, Flow, tool
 
 
-def work(input):
-    Path(input["folder"], f"began-{os.getpid()}").touch()
-    while not Path(input["folder"], "go").exists() and input["n"] >= 10:
+def pause(folder, where):
+    Path(folder, f"{where}-{os.getpid()}").touch()
+    while not Path(folder, "go").exists():
         time.sleep(0.02)
+
+
+def work(input):
+    if input["pause_in"] == "code":
+        pause(input["folder"], "code")
     return os.getpid()
 
 
 @tool
-def book(folder: str, n: int) -> int:
+def book(folder: str, n: int, pause_in: str) -> int:
     with Path(folder, "booked").open("a") as ledger:
-        ledger.write(f"{n}\n")
+        ledger.write(f"{n} {os.getpid()}\n")
+    if pause_in == "tool":
+        pause(folder, "tool")
     return n
 
 

@@ -7,6 +7,7 @@ from msgspec import structs
 from orceval_nb import background
 from orceval_nb.errors import Error
 from orceval_nb.flows import Call, Code, Flow, Loop, tool
+from orceval_nb.temporal import flow_executor
 from orceval_nb.temporal.connection import Connection
 from orceval_nb.temporal.flow_executor import flow_trace
 from tests.temporal import flow_rows
@@ -170,3 +171,12 @@ def test_without_storage_a_large_value_is_an_error_that_names_the_limit(run, ste
     trace = run(steps, "x" * size, live=True)
     assert trace.error.startswith(what)
     assert "2 MiB" in trace.error
+
+
+def test_storage_that_cannot_be_written_is_an_error_and_not_a_hang(temporal_address, tmp_path, monkeypatch):
+    monkeypatch.setattr(flow_executor, "_CHECK_SECONDS", 0.2)
+    (tmp_path / "file").touch()
+    broken = background.wait(Connection.to_embedded(temporal_address, "http://127.0.0.1", tmp_path / "file"))
+    loop = Loop("each", "{{input}}", [Code("a", lambda _: "x" * 100_000)])
+    assert "File exists" in flow_rows.execute(broken, loop, [1, 2]).error
+    assert "File exists" in flow_rows.execute(broken, lambda _: "x" * 200_000).error

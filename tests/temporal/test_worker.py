@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orceval_nb import background
-from orceval_nb.errors import Error
+from orceval_nb.errors import Error, Halt
 from orceval_nb.temporal.worker import QUEUE_VARIABLE, recently_polled
 from tests.temporal import flow_rows, served_flow
 from tests.temporal.flow_rows import execute, executor_of, new_id
@@ -38,31 +38,48 @@ def workers(connection, monkeypatch):
             worker.communicate()
 
 
-def test_two_workers_finish_every_row_once_although_one_is_killed(connection, workers, tmp_path):
+def test_two_workers_finish_every_row_once_although_one_is_killed(connection, workers, tmp_path, monkeypatch):
     victim, survivor = workers
-    with pytest.raises(Error, match="cannot serve this flow. Step 'lambda': The function '<lambda>'"):
+    with pytest.raises(Error, match=r"cannot serve this flow. Step 'lambda': The function '<lambda>'"):
         execute(connection, lambda input: "only here")
 
+    rows, booked = [], tmp_path / "booked"
     with executor_of(connection, served_flow.flow, live=True, timeout=120) as executor:
 
-        def begin(numbers):
-            inputs = [{"folder": str(tmp_path), "n": n} for n in numbers]
-            return [background.start(executor.execute(new_id(), input, ())) for input in inputs]
+        def begin(pause_in):
+            input = {"folder": str(tmp_path), "n": len(rows), "pause_in": pause_in}
+            rows.append(background.start(executor.execute(new_id(), input, ())))
+            return rows[-1]
 
-        traces = [row.result() for row in begin(range(10))]
-        (tmp_path / f"began-{victim.pid}").unlink(missing_ok=True)
-        later = begin(range(10, 30))
-        until((tmp_path / f"began-{victim.pid}").exists)
+        for _ in range(10):
+            begin("").result()
+        while not (tmp_path / f"tool-{victim.pid}").exists():
+            begin("tool")
+            until(lambda: len(booked.read_text().splitlines()) == len(rows))
+        cut_off = [line.split() for line in booked.read_text().splitlines()[10:]]
+        for _ in range(20):
+            begin("code")
+        until((tmp_path / f"code-{victim.pid}").exists)
         victim.kill()
         victim.wait()
         (tmp_path / "go").touch()
-        traces += [row.result() for row in later]
+        traces = [row.result() for row in rows]
 
-    assert [trace.output for trace in traces] == list(range(30))
-    assert sorted(map(int, (tmp_path / "booked").read_text().split())) == list(range(30))
-    assert {trace.steps[0].output for trace in traces[10:]} == {survivor.pid}
+        assert sorted(int(line.split()[0]) for line in booked.read_text().splitlines()) == list(
+            range(len(rows))
+        )
+        unknown = [int(n) for n, pid in cut_off if int(pid) == victim.pid]
+        assert [n for n, trace in enumerate(traces) if trace.output != n] == unknown
+        assert all("outcome unknown" in traces[n].error for n in unknown)
+        assert {trace.steps[0].output for trace in traces[-20:]} == {survivor.pid}
+
+        survivor.kill()
+        survivor.wait()
+        with monkeypatch.context() as hurried:
+            hurried.setattr("orceval_nb.temporal.worker._POLL_SECONDS", 0)
+            hurried.setattr("orceval_nb.temporal.flow_executor._CHECK_SECONDS", 0.1)
+            with pytest.raises(Halt, match="No worker polls"):
+                begin("").result()
 
     # The server still lists both, but rows must not go to the dead.
-    survivor.kill()
-    survivor.wait()
     assert execute(connection, lambda _: os.getpid()).output == os.getpid()
