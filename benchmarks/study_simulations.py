@@ -184,9 +184,9 @@ def corrected_coverage(skill: float, labels: int, balanced: bool, trials: int) -
 
 def main(trials: int) -> None:
     print("| Cases | 1 candidate | 3 candidates | 8 candidates | Search of 63 |\n|---|---|---|---|---|")
-    for cases in (20, 100, 1000, 3000):
-        rates = [wrongly_recommended(cases, count, 4 * trials) for count in (1, 3, 8)]
-        rates.append(wrongly_recommended(cases, None, 2 * trials))
+    for cases in (20, 100, 1000):
+        # A rate this near its limit takes many trials to tell from it.
+        rates = [wrongly_recommended(cases, count, 10 * trials) for count in (1, 3, 8, None)]
         print(f"| {cases:,} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |")
     print("\n| World | Cases | Found | Wrong | Mean cost | Highest cost | Saving |\n" + "|---" * 7 + "|")
     for make, cases in itertools.product((mixed, clashing, harmless), (500, 1000, 3000)):
@@ -200,4 +200,4 @@ def main(trials: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

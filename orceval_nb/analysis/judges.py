@@ -8,7 +8,7 @@ from orceval_nb.analysis.judges_statistics import corrected_rate, kappa
 from orceval_nb.analysis.statistics import ALPHA, wilson
 from orceval_nb.analysis.tables import AsPandas, counted
 from orceval_nb.errors import Error, listed, not_found
-from orceval_nb.evaluators import Evaluator, Judge
+from orceval_nb.evaluators import Judge
 
 if TYPE_CHECKING:
     from orceval_nb.store import StoredRun
@@ -27,9 +27,7 @@ class JudgeReport:
     disagreements = AsPandas("The labelled rows on which the judge said something else, with its reason.")
     confusion = AsPandas("How many rows have each label and verdict.")
 
-    def __init__(
-        self, run: "StoredRun", labels: pl.DataFrame, evaluator: str | Evaluator | None = None
-    ) -> None:
+    def __init__(self, run: "StoredRun", labels: pl.DataFrame, evaluator: str | None = None) -> None:
         self.evaluator = _name_of(run, evaluator)
         """The name of the evaluator that is reported on."""
         rows = _verdicts(run, self.evaluator).join(labels, on=["case_id", "repeat"], how="left")
@@ -54,8 +52,11 @@ class JudgeReport:
         asked = asked.with_columns(weight=1 / pl.len().over("case_id"))
         self.judged_pass_pct, _ = _share(asked, pl.col("verdict") == "pass")
         """What the judge passed. A row that errored counts as not passed, here and in the corrected rate."""
-        self.corrected_pass_pct, self.corrected_interval = _corrected(asked) or (None, None)
-        """What people would pass. The interval allows for the few labels, as well as for the few cases."""
+        corrected = _corrected(asked)
+        self.corrected_pass_pct = corrected[0] if corrected else None
+        """What people would pass."""
+        self.corrected_interval = corrected[1] if corrected else None
+        """It allows for the number of labels, as well as for the number of cases."""
 
     @property
     def disagreements_pl(self) -> pl.DataFrame:
@@ -110,14 +111,13 @@ def _bounds(interval: tuple[float, float]) -> str:
     return f"(95% interval {interval[0]:.1f} to {interval[1]:.1f})"
 
 
-def _name_of(run: "StoredRun", wanted: str | Evaluator | None) -> str:
+def _name_of(run: "StoredRun", wanted: str | None) -> str:
     verdicts = run.scan().select("verdicts").explode("verdicts").unnest("verdicts")
     kinds = dict(verdicts.select("name", "kind").drop_nulls().unique().sort("name").collect().rows())
     if wanted is not None:
-        name = (wanted.name or wanted.kind) if isinstance(wanted, Evaluator) else wanted
-        if name not in kinds:
-            raise not_found(run.label, "evaluator", name, kinds)
-        return name
+        if wanted not in kinds:
+            raise not_found(run.label, "evaluator", wanted, kinds)
+        return wanted
     names: list[str] = [name for name, kind in kinds.items() if kind == Judge.kind] or list(kinds)
     if not names:
         raise Error(f"{run.label} has no verdict to compare with labels.")
@@ -147,8 +147,8 @@ def _beats_chance(labelled: pl.DataFrame) -> bool:
 
     cases = labelled.unique("case_id", keep="first")
     by_people, by_judge = cases["label"] == "pass", cases["verdict"] == "pass"
-    chance = hypergeom.sf((by_people & by_judge).sum() - 1, len(cases), by_people.sum(), by_judge.sum())
-    return bool(chance <= ALPHA)
+    both, people, judge = (int(passes.sum()) for passes in (by_people & by_judge, by_people, by_judge))
+    return bool(hypergeom.sf(both - 1, len(cases), people, judge) <= ALPHA)
 
 
 def _corrected(asked: pl.DataFrame) -> tuple[float, tuple[float, float]] | None:

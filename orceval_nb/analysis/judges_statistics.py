@@ -8,18 +8,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from orceval_nb.analysis.statistics import ALPHA
 
-_DRAWS: Final = 4000
+_DRAWS: Final = 3000
 
 
-def kappa(first: ArrayLike, second: ArrayLike, weights: ArrayLike | None = None) -> float | None:
+def kappa(first: ArrayLike, second: ArrayLike, weights: ArrayLike = 1) -> float | None:
     """Cohen's kappa: 1 is full agreement and 0 is chance. None if both always give the one same answer."""
     firsts, seconds = np.asarray(first), np.asarray(second)
     answers = np.union1d(firsts, seconds)
     if len(answers) < 2:
         return None
 
+    each = np.broadcast_to(np.asarray(weights, float), firsts.shape)
+
     def share(which: NDArray[np.bool_]) -> float:
-        return float(np.average(which, weights=weights))
+        return float(each[which].sum() / each.sum())
 
     by_chance = sum(share(firsts == answer) * share(seconds == answer) for answer in answers)
     return (share(firsts == seconds) - by_chance) / (1 - by_chance)
@@ -39,9 +41,13 @@ def corrected_rate(
         return None
     sizes, passes, fails = np.array(present, float).T
     rate = 100 * float(sizes @ (passes / (passes + fails)) / (sizes.sum() + ungraded))
-    # The cases and the labels are both samples: draw each from its posterior, under Jeffreys' prior.
+    # The cases and the labels are both samples, so each is drawn from its posterior.
     random = np.random.default_rng(0)
     shares = random.dirichlet([*(sizes + 0.5), ungraded], _DRAWS)[:, :-1]
-    draws = 100 * (shares * random.beta(passes + 0.5, fails + 0.5, shares.shape)).sum(axis=1)
-    low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2])
-    return rate, (min(rate, float(low)), max(rate, float(high)))
+
+    def limit(prior: float, quantile: float) -> float:
+        rates = random.beta(passes + prior, fails + 1 - prior, shares.shape)
+        return 100 * float(np.quantile((shares * rates).sum(axis=1), quantile))
+
+    # Halfway from Jeffreys' limits, which cover too little with few labels, to Clopper and Pearson's.
+    return rate, (min(rate, limit(0.25, ALPHA / 2)), max(rate, limit(0.75, 1 - ALPHA / 2)))

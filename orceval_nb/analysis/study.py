@@ -182,7 +182,7 @@ class StudyAnalysis:
 
     @cached_property
     def grid(self) -> pl.DataFrame:
-        """One record a case and choice: case_id, choice, passed, errors, repeats, pass_pct, critical, tags."""
+        """A record a case and choice: case_id, choice, passed, errors, repeats, pass_pct, critical, tags."""
         rate = (100 * pl.col("passed") / pl.col("repeats")).alias("pass_pct")
         cases = pl.concat(choice.cases.with_columns(choice=pl.lit(choice.label)) for choice in self.choices)
         return cases.select("case_id", "choice", "passed", "errors", "repeats", rate, "critical", "tags")

@@ -1,8 +1,10 @@
 """The questions that people bring to a study, each answered in a sentence."""
 
 import math
+import re
 from typing import TYPE_CHECKING, Final
 
+import numpy as np
 import polars as pl
 
 from orceval_nb.analysis.statistics import ALPHA
@@ -65,11 +67,12 @@ def _failures(choice: Choice) -> str:
     from scipy.stats import hypergeom
 
     sizes, counts = (tags[column].cast(pl.Int64).to_numpy() for column in ("size", "fails"))
-    chances = hypergeom.sf(counts - 1, total, failing, sizes)
+    chances = np.asarray(hypergeom.sf(counts - 1, total, failing, sizes))
     tag, size, fails = tags.row(int(chances.argmin()))
     if chances.min() * len(tags) > ALPHA:
         return f"Neither: {opening}, and no tag has more than its share of them beyond chance."
-    kind = "edge" if size <= _EDGE_SHARE * total else "common"
+    named = next((word for word in ("edge", "common") if word in re.split(r"[\W_]", tag.lower())), None)
+    kind = named or ("edge" if size <= _EDGE_SHARE * total else "common")
     return (
         f"On {kind} cases: {opening}, {fails:,} of the {size:,} tagged {tag!r} "
         f"against {failing - fails:,} of the other {total - size:,}."

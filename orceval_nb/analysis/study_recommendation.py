@@ -32,7 +32,7 @@ def dollars(amount: float) -> str:
     """An amount with three digits that count, or to the cent."""
     if amount >= 1:
         return f"${amount:,.2f}"
-    return f"${np.format_float_positional(amount, precision=3, fractional=False, min_digits=2)}"
+    return f"${np.format_float_positional(amount, precision=3, fractional=False, trim='k').rstrip('0'):0<4}"
 
 
 def recommend(study: "StudyAnalysis") -> Recommendation:

@@ -1,7 +1,7 @@
 """People's verdicts on outputs, against which a judge is checked."""
 
 from collections.abc import Mapping
-from typing import Final
+from typing import Any, Final
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from orceval_nb.store import Store, StoredRun
 from orceval_nb.values import ABSENT, Json, as_text, fingerprint, shown, to_json
 
 _WORDS: Final = {"pass": "pass", "true": "pass", "1": "pass", "fail": "fail", "false": "fail", "0": "fail"}
-_SCHEMA: Final = {
+_SCHEMA: Final[dict[str, Any]] = {
     "key": pl.String,
     "label": pl.String,
     "note": pl.String,
@@ -35,7 +35,7 @@ class Labels:
         """Label one row "pass" or "fail". None takes its label away."""
         self._add(run, [{"case_id": case_id, "label": label, "repeat": repeat, "note": note}])
 
-    def set_many(self, run: StoredRun, source: object) -> None:
+    def set_many(self, run: StoredRun, source: Any) -> None:
         """Label many rows, or none if any is refused.
 
         `source` is `{case_id: label}`, or a file, frame or list with case_id and label, and optionally

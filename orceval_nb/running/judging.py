@@ -9,7 +9,7 @@ from orceval_nb import background, llm
 from orceval_nb.analysis.judges import JudgeReport
 from orceval_nb.analysis.judges_pairwise import Pair, Pairwise
 from orceval_nb.errors import Error, Halt
-from orceval_nb.evaluators import Evaluator, Judge
+from orceval_nb.evaluators import Judge
 from orceval_nb.evaluators.judge import RUBRICS
 from orceval_nb.evaluators.judging import fenced, read_ruling
 from orceval_nb.keys import scrub
@@ -36,8 +36,8 @@ Reply with one JSON object and no other text. Its keys, in this order:
 "verdict": "A" if output A meets the rubric better, "B" if output B does, or "tie"."""
 
 
-def judge_report(run: Run, evaluator: str | Evaluator | None = None) -> JudgeReport:
-    """How an evaluator's verdicts compare with the run's labels. By default it is the run's only judge."""
+def judge_report(run: Run, evaluator: str | None = None) -> JudgeReport:
+    """How the evaluator of this name compares with the run's labels. By default it is the only judge."""
     return JudgeReport(run.stored, Labels(run.context.store).of(run.stored), evaluator)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Final, Self
+from typing import Any, Final, Self
 
 from msgspec import Struct
 
@@ -26,7 +26,7 @@ class Grid(Struct, frozen=True):
     def of(cls, given: object, search: bool) -> Self:
         """A checked grid, from the `models` of `Workspace.study`."""
         by_step = isinstance(given, Mapping)
-        lists = dict(given) if isinstance(given, Mapping) else {None: given}
+        lists: dict[Any, Any] = dict(given) if isinstance(given, Mapping) else {None: given}
         for step, models in lists.items():
             place = f"models[{step!r}]" if by_step else "models"
             if not isinstance(models, list | tuple) or not models:

@@ -112,7 +112,7 @@ def test_repeats_of_a_case_are_not_more_labels(report):
         ([True] * 30, [True] * 30, 'at least 10 more "fail"'),
         ([True, False], [True], "label some rows that it passed and some that it failed"),
         ([None], [True], "agrees with 0.0%"),
-        ([True], [], "No row that 'judge' graded has a label"),
+        ([True], [], "graded has a label"),
     ],
 )
 def test_weak_evidence_is_called_weak(report, verdicts, labels, words):

@@ -158,6 +158,11 @@ def test_the_answers_give_the_tag_and_the_price_of_a_pass(record):
     assert list(spread.answers.values())[1].startswith("Neither")
 
 
+def test_a_tag_called_edge_is_an_edge_however_many_cases_have_it(record):
+    runs = [record(f"e{last}", wrong=range(last), tags=lambda n: ["edge"] * (n < 100)) for last in (0, 30)]
+    assert list(oe.Study.of(runs).answers.values())[1].startswith("On edge cases")
+
+
 def test_tool_calls_are_counted_apart_from_outputs(embedded_ws):
     cases = [oe.Case(n, "a", id=str(n), expected_calls=[{"name": "find", "arguments": {}}]) for n in range(4)]
 

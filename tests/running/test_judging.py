@@ -97,7 +97,7 @@ def test_the_report_is_on_the_judge_among_other_checks(record, model_server):
     run = record(["kind", "rude"], [oe.Regex("kind"), kind])
     Labels(run.context.store).set_many(run.stored, {"0": "pass", "1": "fail"})
     assert judge_report(run).disagreements_pl.select("case_id", "reason").rows() == [("1", "looks kind")]
-    assert judge_report(run, kind).agreement_pct == 50
+    assert judge_report(run, "Regex").agreement_pct == 100
     with pytest.raises(oe.Error, match="has no evaluator 'jduge'"):
         judge_report(run, "jduge")
     with pytest.raises(oe.Error, match="Say which evaluator"):
