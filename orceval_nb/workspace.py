@@ -28,13 +28,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from orceval_nb.running.study import Study
+    from orceval_nb.widgets import Dashboard
 
 
 class Workspace:
     """A folder that holds datasets, evaluators, flows and runs. Copy it, and the copy works.
 
     `temporal` is a server's "host:port". Without it, Temporal's own environment settings are used, and
-    without those an embedded server is started on first need. Several notebooks can use one workspace at once.
+    without those an embedded server is started on first need. Several notebooks can share a workspace.
     """
 
     runs = AsPandas("A line for every run, oldest first.")
@@ -254,13 +255,23 @@ class Workspace:
         """The server's "host:port", for a worker of your own. Asking starts the embedded server."""
         return background.wait(self._context.engine.connect()).address
 
-    def sql_pl(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+    def sql_pl(
+        self, query: str, parameters: Sequence[object] = (), timeout: float | None = None
+    ) -> pl.DataFrame:
         """The polars form of `sql`."""
-        return self._context.store.sql(query, parameters)
+        return self._context.store.sql(query, parameters, timeout)
 
-    def sql(self, query: str, parameters: Sequence[object] = ()) -> "pd.DataFrame":
+    def sql(
+        self, query: str, parameters: Sequence[object] = (), timeout: float | None = None
+    ) -> "pd.DataFrame":
         """One DuckDB SELECT over the views runs, rows, verdicts, steps, tool_calls and cases.
 
         A `?` in the query takes the next of `parameters`. Nothing but these tables can be read.
         """
-        return self.sql_pl(query, parameters).to_pandas()
+        return self.sql_pl(query, parameters, timeout).to_pandas()
+
+    def dashboard(self) -> "Dashboard":
+        """The workbench: datasets, runs, comparisons, studies and gates, by mouse."""
+        from orceval_nb.widgets import Dashboard
+
+        return Dashboard(self)

@@ -78,7 +78,7 @@ class Batch:
         return self.wait() if wait else self
 
     def resume(self, budget_usd: float | None = None, *, wait: bool = True) -> Self:
-        """Finish the runs that stopped. `budget_usd` is a new cap on the whole batch, what it has spent included."""
+        """Finish the runs that stopped. `budget_usd` is a new cap on all that the batch spends."""
         spent = sum(run.stored.totals.spent_usd for run in self.wait().runs.values())
         budget = Settings(budget_usd=budget_usd).budget_usd or self._pool.budget_usd
         self._pool = Pool(self._pool.concurrency, budget, spent)

@@ -18,6 +18,7 @@ from orceval_nb.temporal.engine import Engine
 
 if TYPE_CHECKING:
     from orceval_nb.running.job import Job
+    from orceval_nb.running.study_job import StudyJob
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Context:
         self.gates = Gates(self.store)
         self.jobs: dict[str, Job] = {}
         """The latest job of each run, by the run's id."""
+        self.studies: dict[str, StudyJob] = {}
         self.originals: dict[str, Originals] = {}
 
     def _has_unfinished_runs(self) -> bool:
@@ -48,6 +50,8 @@ class Context:
 
     def close(self) -> None:
         """Stop this process's runs, and let go of the server."""
+        for study in list(self.studies.values()):
+            study.cancel()
         jobs = [job for job in list(self.jobs.values()) if not job.ended.done()]
         for job in jobs:
             job.cancel()

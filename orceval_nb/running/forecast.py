@@ -25,7 +25,7 @@ class Forecast:
 
 
 def forecast(context: Context, plan: Plan, basis: StoredRun | None = None) -> Forecast:
-    """Scale the cost of `basis`, by default the last run of the same evaluation, or else of the same target."""
+    """Scale the cost of `basis`, by default the last run of this evaluation, or else of its target."""
     rows = plan.manifest.planned
     models = plan.target.models() if plan.target else {}
     basis = basis or _last_run(context, plan)

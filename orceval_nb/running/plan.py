@@ -11,13 +11,14 @@ from pydantic import Field, StrictBool
 
 from orceval_nb import llm
 from orceval_nb.cases import Case
-from orceval_nb.errors import Error, listed, not_found
+from orceval_nb.errors import Error, not_found
 from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.flows import Flow, Target, as_target
 from orceval_nb.grading import Grader
 from orceval_nb.library.datasets import Dataset
 from orceval_nb.model import Model
 from orceval_nb.running.context import Context, Originals
+from orceval_nb.running.pricing import require_prices
 from orceval_nb.store import Manifest, StoredRun
 from orceval_nb.store.files import slug
 from orceval_nb.store.manifest import Purpose
@@ -70,11 +71,10 @@ class Plan:
     def check_prices(self, prices: llm.Prices) -> None:
         """Refuse a budget that could not be kept."""
         models = {*(self.target.models().values() if self.target else ()), *self.grader.models(self.cases)}
-        if unpriced := sorted(model for model in models if not llm.has_price(model, prices)):
-            raise Error(
-                f"budget_usd needs a price for {listed(unpriced)}. "
-                f"Give one in $ per million tokens: ws.prices.set({unpriced[0]!r}, input=..., output=...)."
-            )
+        overrides = self.manifest.models if self.target and self.manifest.models else {}
+        require_prices(
+            models | ({overrides} if isinstance(overrides, str) else set(overrides.values())), prices
+        )
 
 
 def plan_evaluation(

@@ -61,7 +61,8 @@ class Pool:
             )
         if self.spent_usd >= budget * (1 - 1e-9):
             raise OverBudget(
-                f"${self.spent_usd:.4g} is spent of a budget of ${budget:.4g}. Resume with a larger budget_usd."
+                f"${self.spent_usd:.4g} is spent of a budget of ${budget:.4g}. "
+                "Resume with a larger budget_usd."
             )
 
     def charge(self, usage: Usage | None, *, failed: bool) -> None:

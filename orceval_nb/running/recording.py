@@ -27,7 +27,7 @@ _COLUMNS = ("case_id", "output", "repeat", "tool_calls", "latency_ms", "cost_usd
 def plan_recording(
     context: Context, name: str, dataset: object, outputs: object, evaluators: object, **settings: Any
 ) -> Plan:
-    """Plan a run that grades `outputs`. A case with no output is an Error, so that leaving it out cannot help."""
+    """Plan a run that grades `outputs`. A case with no output is an Error, or leaving it out would help."""
     chosen = Settings(**settings)
     data = context.datasets.of(dataset)
     case_ids = select_ids(data, chosen)

@@ -63,7 +63,7 @@ class Results:
 
     @property
     def status(self) -> RunStatus:
-        """running, done, stopped (a cancel, its budget, a wrong key) or interrupted (a crash, a lost server)."""
+        """running, done, stopped (a cancel, a budget, a wrong key) or interrupted (a crash, no server)."""
         return self.stored.status
 
     @property
@@ -89,7 +89,7 @@ class Results:
 
     @property
     def rows(self) -> "pd.DataFrame":
-        """A line for each case at each repeat, in the dataset's order, with the dataset's other columns last."""
+        """A line for each case at each repeat, in order, with the dataset's other columns last."""
         import pandas as pd
 
         table = self.rows_pl

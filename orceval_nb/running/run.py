@@ -9,6 +9,7 @@ from orceval_nb import views
 from orceval_nb.analysis.tables import AsPandas
 from orceval_nb.errors import Error, NotFound, listed
 from orceval_nb.library.datasets import Dataset
+from orceval_nb.library.labels import Labels
 from orceval_nb.running import launch, replanning
 from orceval_nb.running.context import Context
 from orceval_nb.running.plan import Plan, Settings
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from orceval_nb.analysis.explain import Explanation
     from orceval_nb.running.diff import Diff
     from orceval_nb.running.execution import Execution
+    from orceval_nb.running.judging import JudgeReport, Pairwise
 
 
 class Run(Results):
@@ -31,6 +33,7 @@ class Run(Results):
     """
 
     failures = AsPandas("The cases that did not pass, grouped by their likely cause.")
+    labels = AsPandas("The labels that people have given to its rows.")
 
     def __init__(self, context: Context, stored: StoredRun) -> None:
         super().__init__(stored)
@@ -232,3 +235,34 @@ class Run(Results):
         case = self.stored.case(case_id)
         plan = replanning.plan_rerun(self.context, self.stored, [str(case.id)], times, "repeat", live)
         return Run.of_plan(self.context, plan, wait)
+
+    def label(self, case_id: Any, label: str | None = "", repeat: int = 1, note: str = "") -> None:
+        """Record a person's "pass" or "fail" on a row, to measure a judge against. None takes it away.
+
+        For many rows, give just `{case_id: label}`, or a file or frame with case_id and label.
+        """
+        labels = Labels(self.context.store)
+        if label == "":
+            labels.set_many(self.stored, case_id)
+        else:
+            labels.set(self.stored, case_id, label, repeat, note)
+
+    @property
+    def labels_pl(self) -> pl.DataFrame:
+        """The polars form of `labels`."""
+        return Labels(self.context.store).of(self.stored)
+
+    def judge_report(self, evaluator: str | None = None) -> "JudgeReport":
+        """How well a judge agrees with the run's labels, and the pass rate corrected for its errors."""
+        from orceval_nb.running.judging import judge_report
+
+        return judge_report(self, evaluator)
+
+    def pairwise(self, baseline: "Run", rubric: str, *, model: str, **settings: Any) -> "Pairwise":
+        """Ask a model whether this run's output or the baseline's is better, in both orders.
+
+        The settings are api_base, concurrency, budget_usd and litellm's.
+        """
+        from orceval_nb.running.judging import pairwise
+
+        return pairwise(self, baseline, rubric, model=model, **settings)

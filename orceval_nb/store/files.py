@@ -26,7 +26,7 @@ class Damaged(Error):
 
 
 def slug(name: str) -> str:
-    """A folder name that is safe everywhere. The hash keeps apart names that differ in case or punctuation."""
+    """A folder name that is safe everywhere. The hash tells apart names that look alike in it."""
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
         raise Error(f"A name is text of 1 to {MAX_NAME} characters, not {name!r:.80}.")
     name = unicodedata.normalize("NFC", name)

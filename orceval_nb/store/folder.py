@@ -110,8 +110,10 @@ class Store:
         finally:
             lock.release()
 
-    def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+    def sql(
+        self, query: str, parameters: Sequence[object] = (), timeout: float | None = None
+    ) -> pl.DataFrame:
         """The result of one SELECT over the workspace's tables."""
         from orceval_nb.store import sql
 
-        return sql.select(self, query, parameters)
+        return sql.select(self, query, parameters, timeout)

@@ -12,7 +12,7 @@ Purpose = Literal["evaluation", "study", "confirm", "forecast", "repeat"]
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    """The exact target, cases and evaluators of a run. It is written before the first row, and never changes."""
+    """The exact target, cases and evaluators of a run. It is written first, and never changes."""
 
     name: str
     version: int = 0

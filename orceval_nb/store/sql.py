@@ -1,6 +1,7 @@
 """SQL over a workspace, in an in-memory DuckDB that can read the workspace's tables and nothing else."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -38,30 +39,39 @@ _VIEWS = """
 """
 
 
-def select(store: "Store", query: str, parameters: Sequence[object]) -> pl.DataFrame:
+def select(store: "Store", query: str, parameters: Sequence[object], timeout: float | None) -> pl.DataFrame:
     """The result of one SELECT."""
     # A running run may merge its parts between the listing and the query.
     with contextlib.suppress(FileNotFoundError, duckdb.IOException):
-        return _select(store, query, parameters)
+        return _select(store, query, parameters, timeout)
     try:
-        return _select(store, query, parameters)
+        return _select(store, query, parameters, timeout)
     except duckdb.IOException as fault:
         raise Error(f"The query failed: {fault}") from None
 
 
-def _select(store: "Store", query: str, parameters: Sequence[object]) -> pl.DataFrame:
+def _select(store: "Store", query: str, parameters: Sequence[object], timeout: float | None) -> pl.DataFrame:
     with duckdb.connect(config=_SETTINGS) as database:
         _add_tables(database, store)
+        alarm = threading.Timer(timeout or threading.TIMEOUT_MAX, database.interrupt)
+        alarm.start()
         try:
             statements = database.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise Error("Give one SELECT. The workspace's tables are read-only.")
-            return database.execute(query, parameters).pl()
+            table = database.sql(query, params=parameters).pl()
         except duckdb.IOException:
             raise
+        except duckdb.InterruptException:
+            raise Error(f"The query was stopped after {timeout} s.") from None
         except duckdb.Error as fault:
             views = "The views are runs, rows, verdicts, steps, tool_calls and cases."
             raise Error(f"The query failed: {fault}\n{views}") from None
+        finally:
+            alarm.cancel()
+    # DuckDB's sums arrive as decimals, which pandas would hold as objects.
+    decimals = {name: kind for name, kind in table.schema.items() if isinstance(kind, pl.Decimal)}
+    return table.cast({name: pl.Float64 if kind.scale else pl.Int64 for name, kind in decimals.items()})
 
 
 def _add_tables(database: duckdb.DuckDBPyConnection, store: "Store") -> None:

@@ -47,7 +47,7 @@ class StoredRun:
 
     @property
     def state(self) -> State:
-        """The state as it is now. A run that says it is running, but that no process holds, was interrupted."""
+        """The state now. A run that says it is running, but that no process holds, was interrupted."""
         if self._done:
             return self._done
         if not (self.folder / MANIFEST).exists():
