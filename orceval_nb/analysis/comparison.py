@@ -1,6 +1,5 @@
 """Two runs compared case by case: what changed, and whether it is more than noise."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Final, Literal
 
@@ -16,7 +15,7 @@ from orceval_nb.analysis.tables import AsPandas, counted
 
 if TYPE_CHECKING:
     from orceval_nb.flows.changes import Change
-    from orceval_nb.store import StoredRun
+    from orceval_nb.store import Row, StoredRun
 
 Rates = tuple[NDArray[np.float64], NDArray[np.float64]]
 
@@ -116,11 +115,10 @@ class Comparison:
         """The candidate's and the baseline's pass fraction on each compared case."""
         return self._arrays(pl.col("change").is_in(COMPARED), rate(""), rate("baseline_"))
 
-    def extreme_rates(self, *, lucky: bool, cases: Iterable[str] | None = None) -> Rates:
+    def extreme_rates(self, *, lucky: bool) -> Rates:
         """Like `rates`, with errored and unfinished rows decided for the candidate (`lucky`) or against."""
         sides = possible_rate("", lucky=lucky), possible_rate("baseline_", lucky=not lucky)
-        chosen = _PLANNED_ALIKE if cases is None else _PLANNED_ALIKE & pl.col("case_id").is_in(list(cases))
-        return self._arrays(chosen, *sides)
+        return self._arrays(_PLANNED_ALIKE, *sides)
 
     def _arrays(self, chosen: pl.Expr, now: pl.Expr, before: pl.Expr) -> Rates:
         cases = self._matched.lazy().filter(chosen)
@@ -169,9 +167,9 @@ class Comparison:
             return "inconclusive"
         return "better" if self._extremes[0].mean > 0 else "worse"
 
-    def inferiority_p(self, margin_pct: float, cases: Iterable[str] | None = None) -> float:
-        """The one-sided p-value of "worse by the margin or more", on all cases or on those with these ids."""
-        return statistics.inferiority_p(*self.extreme_rates(lucky=False, cases=cases), margin_pct)
+    def inferiority_p(self, margin_pct: float) -> float:
+        """The one-sided p-value of "the candidate is worse by the margin or more"."""
+        return self._extremes[0].p_above(-statistics.margin_of(margin_pct))
 
     def no_worse(self, margin_pct: float) -> Literal["yes", "no", "inconclusive"]:
         """Whether the candidate is shown to lose under `margin_pct` points: one-sided, at the 5% level."""
@@ -207,15 +205,18 @@ class Comparison:
         worst, best = self._extremes
         needed = self.cases_needed()
         could_settle = min(best.p_above(0), worst.swapped().p_above(0)) <= ALPHA / 2
-        if self.unknown_rows and (could_settle or needed == 0 or worst.mean <= 0 <= best.mean):
-            rows = counted(self.unknown_rows, "errored or unfinished row")
+        rows = counted(self.unknown_rows, "errored or unfinished row")
+        if self.unknown_rows and (could_settle or needed == 0):
             return f"{rows} could change the conclusion: use retry_errors() or resume(), and compare again."
-        if needed:
-            return f"About {counted(_roughly(needed), 'more case')} like these would settle it."
-        claim = f"it is less than {_SUGGESTED_MARGIN_PCT} points worse"
-        if needed := self.cases_needed(_SUGGESTED_MARGIN_PCT):
-            return f"About {counted(_roughly(needed), 'more case')} like these would show that {claim}."
-        return f"There are enough cases to show that {claim}."
+        goal = "settle it"
+        if not needed:
+            goal = f"show that it is less than {_SUGGESTED_MARGIN_PCT} points worse"
+            if self.no_worse(_SUGGESTED_MARGIN_PCT) == "yes":
+                return f"There are enough cases to {goal}."
+            needed = self.cases_needed(_SUGGESTED_MARGIN_PCT)
+        wanted = [f"about {counted(_roughly(needed), 'more case')} like these"] if needed else []
+        wanted += [f"results for {rows}"] if self.unknown_rows else []
+        return f"{' and '.join(wanted).capitalize()} would {goal}."
 
     @cached_property
     def metrics_pl(self) -> pl.DataFrame:
@@ -269,7 +270,12 @@ class Comparison:
         return changes(target_from_spec(before), target_from_spec(after))
 
     def first_difference(self, case_id: str) -> movements.Parting | None:
-        """The first step at which the case's two executions part, or None if they are alike.
+        """The first step at which the case's two executions part, or None if they are alike."""
+        old, new = self.telling_rows(case_id)
+        return movements.first_parting(old.trace, new.trace)
+
+    def telling_rows(self, case_id: str) -> tuple["Row", "Row"]:
+        """A case's row in the baseline and in the candidate.
 
         With repeats it takes a failing one from the side that passed less, and a passing one from the other.
         """
@@ -279,7 +285,7 @@ class Comparison:
             min(rows, key=lambda row: ((row.grade.status == "pass") != passing, row.repeat))
             for rows, passing in zip(sides, (before > after, after > before), strict=True)
         )
-        return movements.first_parting(old.trace, new.trace)
+        return old, new
 
 
 def _roughly(count: int) -> int:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from orceval_nb.cases.case import Case
     from orceval_nb.store import Manifest, StoredRun
 
+_REPIN = "(if that is meant, set the gate with repin=True)"
+
 
 class Pin(Struct, frozen=True):
     """The test that a gate holds an evaluation to, taken from one of its runs."""
@@ -53,7 +55,8 @@ def objection(run: "StoredRun", pin: Pin, current_key: str, *, allow_dry: bool) 
     if reason := baseline_objection(run, pin):
         return reason
     if manifest.cases_key != current_key:
-        return "did not use the current cases of the dataset" if pin.dataset else "used other cases"
+        stale = "did not use the current cases of the dataset"
+        return stale if pin.dataset else f"used other cases than the gate pins {_REPIN}"
     if not allow_dry and run.scan().select(pl.col("stand_ins").sum()).collect().item():
         return "has stand-in tool answers (run it with live=True, or give the gate allow_dry=True)"
     return None
@@ -62,19 +65,18 @@ def objection(run: "StoredRun", pin: Pin, current_key: str, *, allow_dry: bool) 
 def baseline_objection(run: "StoredRun", pin: Pin) -> str | None:
     """Why a run cannot even stand for the version now there, which may predate the current cases."""
     manifest = run.manifest
-    repin = "(if that is meant, set the gate with repin=True)"
     if manifest.purpose != "evaluation":
         return f"is part of a {manifest.purpose}"
     if run.status != "done":
         return f"is {run.status}, not complete"
     if manifest.models or manifest.prompts:
         return "overrides models or prompts"
-    if manifest.dataset != pin.dataset:
-        return f"used another dataset than the gate pins {repin}"
+    if manifest.dataset != pin.dataset and manifest.cases_key != pin.cases_key:
+        return f"used another dataset than the gate pins {_REPIN}"
     if _fingerprints(manifest) != pin.evaluators:
-        return f"used other evaluators than the gate pins, which are {listed(pin.checks)} {repin}"
+        return f"used other evaluators than the gate pins, which are {listed(pin.checks)} {_REPIN}"
     if manifest.output != pin.output:
-        return f"used another output expression than the gate pins, which is {pin.output!r} {repin}"
+        return f"used another output expression than the gate pins, which is {pin.output!r} {_REPIN}"
     if manifest.case_ids is not None and set(planned_ids(run)) != {c.id for c in run.cases() if c.enabled}:
         return "ran only a subset of the cases"
     return None

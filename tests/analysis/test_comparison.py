@@ -104,6 +104,11 @@ def test_errors_that_could_not_change_the_verdict_leave_it(compare):
     assert compare("p" * 30, "f" * 20 + "e" * 10).verdict == "better"
 
 
+def test_an_error_that_cannot_decide_it_is_named_beside_the_cases_needed(compare):
+    ending = "more cases like these and results for 1 errored or unfinished row would settle it."
+    assert compare("ppppe", "pfffp").conclusion.endswith(ending)
+
+
 def test_unfinished_cases_are_neither_removed_nor_assumed(embedded_ws):
     baseline = recorded(embedded_ws, "f" * 8 + "p" * 12)
     stopped = stopped_after(embedded_ws, recorded(embedded_ws, "p" * 20), rows=8)

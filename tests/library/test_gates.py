@@ -123,6 +123,15 @@ def test_weakening_the_evaluation_does_not_open_the_gate(ws, changes, reason):
     assert reason in refusal(ws, version)
 
 
+def test_cases_with_no_name_are_pinned_by_their_content(ws):
+    published = ws.flows.publish(flow(wrong="ab"))
+    ws.evaluate("e", published, CASES)
+    ws.evaluate("e", published, CASES[2:])
+    result = ws.gates.check("shout", published.version, "prod")
+    assert (result.passed, result.evidence) == (False, {"e": 1})
+    assert result.notes[0].startswith("e v2 used other cases than the gate pins")
+
+
 def test_a_pin_moves_only_when_asked(ws):
     version = release(ws, flow(wrong="ab"))
     ws.run("e").again(evaluators=[oe.Regex(".")])
