@@ -47,7 +47,7 @@ class Case(Struct, frozen=True):
         if self.recorded_calls != ():
             _set(self, "recorded_calls", tuple(tool_calls(self.recorded_calls, "recorded_calls")))
         if self.metrics != ():
-            metrics = self.metrics if isinstance(self.metrics, list | tuple) else [self.metrics]
+            metrics: Any = self.metrics if isinstance(self.metrics, list | tuple) else [self.metrics]
             _set(self, "metrics", tuple(map(as_evaluator, metrics)))
         if self.tags != ():
             tags = [self.tags] if isinstance(self.tags, str) else self.tags

@@ -76,11 +76,9 @@ def inputs(table: Table, choice: Choice) -> list[Any]:
 def _name_odd_rows(table: Table, column: list[Any]) -> None:
     """A row of units or totals cannot be told from a case, so it is kept and pointed out."""
     if "" in column:
-        warn(
-            f"{table.at(column.index(''))} has a blank input. It is a case: remove it if it is not meant as one."
-        )
+        warn(f"{table.at(column.index(''))} has a blank input. Remove it unless it is a case.")
     if str(column[-1]).lower().rstrip(":") in ("total", "totals", "grand total", "sum", "average"):
-        warn(f"{table.at(-1)} looks like a row of totals. It is a case: remove it if it is not meant as one.")
+        warn(f"{table.at(-1)} looks like a row of totals. Remove it unless it is a case.")
 
 
 def _input(table: Table, name: str) -> list[Any]:

@@ -13,7 +13,7 @@ _SAMPLING = ("temperature", "top_p", "seed", "max_tokens", "max_completion_token
 
 
 def stored_metrics(cell: Any, trusted: bool) -> list[Evaluator]:
-    """The evaluators in a `metrics` cell. Unless trusted, none may name code to import or a server to call."""
+    """The evaluators in a `metrics` cell. Unless trusted, none may name code to run or a server."""
     specs = structure(cell) if isinstance(cell, str) else cell
     specs = specs if isinstance(specs, list | tuple) else [specs]
     if not trusted:

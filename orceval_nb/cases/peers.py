@@ -96,6 +96,6 @@ def _name_evaluators(table: Table) -> None:
     names = {str(next(iter(item), "") if isinstance(item, dict) else item) for cell in lists for item in cell}
     if names:
         warn(
-            f"{table.place}: its evaluators {listed(sorted(names))} belong to Pydantic Evals and are not run. "
-            "They are kept in each case's metadata; pass their equivalents to ws.evaluate."
+            f"{table.place}: its evaluators {listed(sorted(names))} belong to Pydantic Evals and are "
+            "not run. They are kept in each case's metadata; pass their equivalents to ws.evaluate."
         )

@@ -1,12 +1,53 @@
-"""Working out new cases from old: splitting one, and carrying edits over to a changed source."""
+"""New cases from old: adding without repeats, splitting, and carrying edits over to a changed source."""
 
 from collections.abc import Sequence
 
 from orceval_nb import evaluators
-from orceval_nb.cases.case import Case
-from orceval_nb.cases.records import changed_fields
+from orceval_nb.cases.case import Case, id_for
+from orceval_nb.cases.records import changed_fields, to_record
 from orceval_nb.errors import Error
-from orceval_nb.values import ABSENT
+from orceval_nb.values import ABSENT, fingerprint
+
+
+def admitted(
+    arrivals: Sequence[Case], cases: Sequence[Case], added: dict[str, str]
+) -> tuple[list[Case], dict[str, str]]:
+    """The arrivals that are new, with ids, and the new `added`.
+
+    `added` has the id of each case added so far under its essence at the time, so that it is known
+    again after it has been edited.
+    """
+    by_id = {case.id: case for case in cases}
+    by_execution = {_execution(case): case for case in cases if _execution(case)}
+    present = {_essence(case, named=False) for case in cases}
+    added = {mark: name for mark, name in added.items() if name in by_id}
+    new: list[Case] = []
+    occurrences: dict[str, int] = {}
+    for arrival in arrivals:
+        mark = _essence(arrival, named=True)
+        twin = by_id.get(arrival.id) if arrival.id else by_execution.get(_execution(arrival))
+        if mark in added or mark in present or (twin and _essence(twin, named=True) == mark):
+            continue
+        if twin:
+            raise Error(
+                f"The dataset already has this case as {twin.id!r}, with other content. Change it with "
+                f"dataset.edit({twin.id!r}, ...), or give the new one an id of its own."
+            )
+        name = added[mark] = arrival.id or id_for(arrival.input, by_id, occurrences)
+        by_id[name] = arrival.changed(id=name)
+        new.append(by_id[name])
+    return new, added
+
+
+def _execution(case: Case) -> str | None:
+    return case.origin.get("workflow_id") if case.origin else None
+
+
+def _essence(case: Case, named: bool) -> str:
+    """What makes it the same test. A cell that runs again captures a new execution, with new timings."""
+    record = to_record(case) | {"case_origin": None, "id": case.id if named else None}
+    record["recorded_calls"] = [[call["name"], call.get("arguments")] for call in case.recorded_calls]
+    return fingerprint(record)
 
 
 def one_case_a_check(case: Case) -> list[Case]:

@@ -25,7 +25,7 @@ SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".yaml", ".ym
 def read_records(
     source: Source, *, encoding: str | None = None, sheet: str | None = None
 ) -> list[dict[str, Any]]:
-    """A source's rows as dicts. Text from a sheet is a `Cell`. A blank cell, NaN or None of a frame has no key."""
+    """A source's rows as dicts. A sheet's text is a `Cell`. A blank cell or a frame's gap has no key."""
     if isinstance(source, list) and all(type(item) is dict for item in source):
         return source
     table = read_table(source, ["output"], encoding, sheet)

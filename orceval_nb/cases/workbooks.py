@@ -135,7 +135,7 @@ def write_workbook(columns: Mapping[str, Sequence[str | None]], path: Path) -> N
             for row, cell in enumerate(cells, 1):
                 if cell is not None and len(cell) > _MOST_CHARACTERS:
                     raise Error(
-                        f"The {name} of case {row} has {len(cell):,} characters, and a spreadsheet cell holds "
+                        f"The {name} of case {row} has {len(cell):,} characters, and a cell holds "
                         f"{_MOST_CHARACTERS:,}. Export as .csv or .jsonl instead."
                     )
                 if cell is not None:

@@ -90,7 +90,7 @@ def _columns(records: list[dict[str, Json]], sheet: bool) -> dict[str, list[Any]
 
 def _flat(record: dict[str, Json]) -> dict[str, Json]:
     """The record with its metadata as columns, as far as they cannot be taken for something else."""
-    metadata = record.pop("metadata", {})
+    metadata: dict[str, Json] = record.pop("metadata", {})
     if all(map(is_free, metadata)):
         return record | metadata
     return record | {"metadata": metadata}

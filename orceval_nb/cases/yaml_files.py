@@ -37,7 +37,7 @@ class _Open(Struct):
 
 
 class _Builder:
-    """Builds values from the parser's events, so that depth and aliases are limited before they cost anything."""
+    """Builds values from the parser's events, to limit depth and aliases before they cost anything."""
 
     def __init__(self) -> None:
         self.documents: list[Json] = []
@@ -46,7 +46,7 @@ class _Builder:
         self._anchors: dict[str | None, tuple[Json, int]] = {}
         self._size = self._aliased = 0
 
-    def take(self, event: Any) -> None:
+    def take(self, event: Any, line: int) -> None:
         if getattr(event, "tag", None) not in _HARMLESS_TAGS:
             raise Error(f"the tag {event.tag.replace(_TAG, '!!')} is not read. Use plain values")
         if isinstance(event, yaml.ScalarEvent):
@@ -55,7 +55,7 @@ class _Builder:
             if len(self._open) > MAX_DEPTH:
                 raise Error(f"it is nested more than {MAX_DEPTH} deep")
             value: Any = {} if isinstance(event, yaml.MappingStartEvent) else []
-            self.lines[id(value)] = event.start_mark.line + 1  # type: ignore[union-attr]
+            self.lines[id(value)] = line
             self._open.append(_Open(value, event.anchor, self._size))
             self._size += _VALUE_SIZE
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -136,8 +136,8 @@ def read_yaml(text: str, place: str) -> Table:
         hint = ""
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            line = event.start_mark.line + 1
-            builder.take(event)
+            line = event.start_mark.line + 1 if event.start_mark else line
+            builder.take(event, line)
     except Error as fault:
         raise Error(f"{place}, line {line}: {fault}.{hint}") from None
     except yaml.MarkedYAMLError as fault:

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from orceval_nb.cases import Case, write_cases
-from orceval_nb.cases.case import id_for
 from orceval_nb.cases.frames import pandas_frame, polars_frame
-from orceval_nb.cases.records import changed_fields, to_record
-from orceval_nb.cases.revising import one_case_a_check
+from orceval_nb.cases.records import changed_fields
+from orceval_nb.cases.revising import admitted, one_case_a_check
 from orceval_nb.errors import Error, not_found
 from orceval_nb.store import Entry, Store
-from orceval_nb.values import Json, fingerprint
+from orceval_nb.values import Json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,36 +96,16 @@ class Dataset:
 
         Capturing the same execution with another expectation is refused, as is an id that is taken.
         """
-        arrivals = (
-            list(case) if isinstance(case, Iterable) and not isinstance(case, str | Mapping) else [case]
-        )
+        given: Any = case if isinstance(case, Iterable) and not isinstance(case, str | Mapping) else [case]
+        arrivals = list(given)
         for arrival in arrivals:
             if not isinstance(arrival, Case):
                 raise Error(f"dataset.add takes an oe.Case or a list of them, not {arrival!r:.80}.")
 
         def revise(cases: list[Case], body: Body) -> str:
-            by_id = {case.id: case for case in cases}
-            by_origin = {case.origin.get("workflow_id"): case.id for case in cases if case.origin}
-            present = {_essence(case, named=False) for case in cases}
-            added = body["added"] = {mark: id for mark, id in body.get("added", {}).items() if id in by_id}
-            count = len(cases)
-            for arrival in arrivals:
-                mark = _essence(arrival, named=True)
-                if mark in added or (arrival.id is None and mark in present):
-                    continue
-                twin = arrival.id or (arrival.origin or {}).get("workflow_id")
-                twin = twin if arrival.id or twin is None else by_origin.get(twin)
-                if twin in by_id:
-                    if _essence(by_id[twin], named=True) == mark:
-                        continue
-                    raise Error(
-                        f"{self._place} already has this case as {twin!r}, with other content. Change it with "
-                        f"dataset.edit({twin!r}, ...), or give the new one an id of its own."
-                    )
-                arrival = arrival.changed(id=arrival.id or id_for(arrival.input, by_id, {}))
-                by_id[arrival.id], added[mark] = arrival, arrival.id
-                cases.append(arrival)
-            return f"added {_cases(len(cases) - count)}"
+            new, body["added"] = admitted(arrivals, cases, body.get("added", {}))
+            cases += new
+            return f"added {_cases(len(new))}"
 
         return self._revise(revise)
 
@@ -211,7 +190,7 @@ class Dataset:
 
     def describe(self, description: str | None = None, *, flow: object = None) -> Self:
         """Change the description, or the flow that it belongs to (a flow or its name; "" for none)."""
-        changes = {} if description is None else {"description": str(description)}
+        changes: Body = {} if description is None else {"description": str(description)}
         changes |= {} if flow is None else {"flow": flow_name(flow)}
 
         def revise(cases: list[Case], body: Body) -> str:
@@ -230,7 +209,7 @@ class Dataset:
         return self
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write the cases as .csv, .tsv, .xlsx, .json, .jsonl, .yaml or .parquet, to be imported unchanged."""
+        """Write a .csv, .tsv, .xlsx, .json, .jsonl, .yaml or .parquet file that imports unchanged."""
         write_cases(self._loaded(), path)
         return Path(path)
 
@@ -317,7 +296,7 @@ class Dataset:
         return f"{title}: {_cases(len(self))}" + (f", {disabled:,} disabled" if disabled else "")
 
     def _repr_html_(self) -> str:
-        facts = [self.description, self.flow and f"For the flow {self.flow}."]
+        facts: list[Any] = [self.description, self.flow and f"For the flow {self.flow}."]
         facts += [len(self) > _ROWS_SHOWN and f"The first {_ROWS_SHOWN} are shown; .frame has them all."]
         table = pandas_frame(self._loaded()[:_ROWS_SHOWN], brief=True).to_html(index=False, border=0)
         lead = f"<b>{html.escape(repr(self))}</b><br>{html.escape(' '.join(f for f in facts if f))}"
@@ -330,13 +309,6 @@ def flow_name(flow: object) -> str | None:
     if name is not None and not isinstance(name, str):
         raise Error(f"flow is a flow or its name, not {flow!r:.80}.")
     return name or None
-
-
-def _essence(case: Case, named: bool) -> str:
-    """What makes it the same test. A cell that runs again captures a new execution, with new timings."""
-    record = to_record(case) | {"case_origin": None, "id": case.id if named else None}
-    record["recorded_calls"] = [[call["name"], call.get("arguments")] for call in case.recorded_calls]
-    return fingerprint(record)
 
 
 def _free_id(stem: str, taken: set[str | None]) -> str:
