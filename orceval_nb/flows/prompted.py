@@ -50,7 +50,8 @@ class Prompted(Step):
                 known = [*inspect.signature(owner).parameters, *_SETTINGS]
                 unknown = not_found(owner.__name__, "setting", name, known)
                 raise Error(f"{unknown} One that only your provider knows goes in extra_body={{...}}.")
-        super().__init__(*values, **given | {"settings": {}})
+        given["settings"] = {}  # Filled below, so that no key can show in a validation error.
+        super().__init__(*values, **given)
         self.settings.update(to_json(keys.without_secrets(self.model, self.api_base, settings), "A setting"))
 
     @classmethod
