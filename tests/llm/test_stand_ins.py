@@ -32,6 +32,18 @@ def test_medium_is_nearly_as_good_as_large_and_small_is_not():
     assert right == [56, 55, 48]
 
 
+def test_larger_stand_ins_read_more_of_the_invoices():
+    rows = [json.loads(line) for line in oe.samples.invoices().read_text(encoding="utf-8").splitlines()]
+    right = [
+        sum(
+            json.loads(said(size, oe.samples.EXTRACTION_PROMPT, row["input"])) == row["expected"]
+            for row in rows
+        )
+        for size in ("large", "medium", "small")
+    ]
+    assert right == [24, 23, 18]
+
+
 def test_stand_in_answers_text_that_is_in_no_sample_with_tokens_and_a_cost():
     reply = ask("Name the intent of: The courier lost my parcel")
     tokens = reply.usage

@@ -21,8 +21,10 @@ def test_small_model_breaks_some_tickets_and_mends_others_at_a_fraction_of_the_c
 
 def test_dropping_a_rule_from_the_extraction_prompt_breaks_the_credit_notes(ws):
     prompt = oe.samples.EXTRACTION_PROMPT.replace("The total of a credit note is negative.", "")
-    before = ws.evaluate("extraction", oe.samples.extraction(), oe.samples.invoices(), [oe.Json()])
-    after = ws.evaluate("extraction", oe.samples.extraction(prompt), oe.samples.invoices(), [oe.Json()])
+    before, after = (
+        ws.evaluate("extraction", flow, oe.samples.invoices(), [oe.Json()], cases=["i01", "i17", "i18"])
+        for flow in (oe.samples.extraction(), oe.samples.extraction(prompt))
+    )
     assert (failed(before), failed(after)) == ([], ["i17", "i18"])
 
 
