@@ -1,6 +1,7 @@
 from . import samples as samples
 from .analysis.gates import Gate as Gate
 from .cases import Case as Case
+from .cases import DatasetWarning as DatasetWarning
 from .errors import Error as Error
 from .errors import NotFound as NotFound
 from .evaluators import AllOf as AllOf

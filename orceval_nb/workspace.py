@@ -27,6 +27,7 @@ from orceval_nb.values import Json
 if TYPE_CHECKING:
     import pandas as pd
 
+    from orceval_nb.assistant import Answer
     from orceval_nb.running.study import Study
     from orceval_nb.widgets import Dashboard
 
@@ -275,3 +276,21 @@ class Workspace:
         from orceval_nb.widgets import Dashboard
 
         return Dashboard(self)
+
+    def ask(
+        self,
+        question: str,
+        model: str | None = None,
+        api_base: str | None = None,
+        *,
+        about: object = None,
+        **settings: Any,
+    ) -> "Answer":
+        """Ask about results in plain words. What the model reads of the workspace goes to its provider.
+
+        `about` is the run, dataset or flow that "this" means. A run or an edit that the answer proposes
+        happens only on `answer.approval.approve()`. The other settings are litellm's.
+        """
+        from orceval_nb.assistant import ask
+
+        return ask(self, question, model=model, api_base=api_base, about=about, **settings)
