@@ -1,0 +1,12 @@
+from .assistant import AssistantPanel as AssistantPanel
+from .batch import BatchPanel as BatchPanel
+from .compare import ComparePanel as ComparePanel
+from .dashboard import Dashboard as Dashboard
+from .datasets import DatasetsPanel as DatasetsPanel
+from .evaluators import EvaluatorsPanel as EvaluatorsPanel
+from .executions import ExecutionsPanel as ExecutionsPanel
+from .gates import GatesPanel as GatesPanel
+from .launch import LaunchPanel as LaunchPanel
+from .run import RunPanel as RunPanel
+from .runs import RunsPanel as RunsPanel
+from .studies import StudiesPanel as StudiesPanel

@@ -1,0 +1,131 @@
+"""HTML whose parts answer to the mouse and the keyboard: tables, tabs and whatever a template makes."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import anywidget
+import traitlets
+from markupsafe import escape
+
+from orceval_nb.widgets.controls import set_visible, text_of
+from orceval_nb.widgets.rendering import render, static
+
+
+class Clickable(anywidget.AnyWidget):
+    """Markup in which a click, Enter or Space on an element with `data-key` calls `on_pick(key)`."""
+
+    _esm = static("clickable.js")
+    html = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, on_pick: Callable[[Any], object], classes: str = "") -> None:
+        super().__init__(_dom_classes=classes.split())
+        self._on_pick = on_pick
+        self.on_msg(lambda _, message, __: self._clicked(message["key"]))
+        set_visible(self, False)
+
+    def show(self, markup: object = "") -> None:
+        """Replace what is shown. Text is escaped. With nothing to show it takes no room."""
+        self.html = str(escape(markup))
+        set_visible(self, self.html)
+
+    def reveal(self) -> None:
+        """Scroll the page, if need be, to bring this into view."""
+        self.send({"reveal": True})
+
+    def pick(self, key: Any) -> None:
+        """Do what a click on that part does."""
+        self._on_pick(key)
+
+    def _clicked(self, key: str) -> None:
+        self.pick(key)
+
+    @property
+    def text(self) -> str:
+        """What is shown, without its markup."""
+        return text_of(self.html)
+
+
+class Column(NamedTuple):
+    """A column of a `Table`. `style` is wrap, nowrap, number, data or line (one line, cut short)."""
+
+    title: str
+    style: str = "wrap"
+    width: str = ""
+    sort: str | None = None
+    """What `on_sort` is given when the title is clicked."""
+
+
+class Table(Clickable):
+    """Rows to pick from, each under a key of any kind. With no titles it is a list.
+
+    The arrow keys move between rows. `height` is the most pixels that it takes before it scrolls.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[Column | str],
+        on_pick: Callable[[Any], object],
+        *,
+        on_sort: Callable[[str], object] | None = None,
+        empty: object = "",
+        height: int | None = None,
+    ) -> None:
+        super().__init__(on_pick)
+        self.columns = [Column(each) if isinstance(each, str) else each for each in columns]
+        self.rows: Mapping[Any, Sequence[object]] = {}
+        self.selected: Hashable = None
+        self.order: tuple[str | None, bool] = (None, False)
+        """The `sort` of the column that is marked as sorted, and whether it descends."""
+        self.empty = empty
+        self._on_sort, self._height = on_sort, height
+        self._keys: dict[str, Hashable] = {}
+
+    def fill(self, rows: Mapping[Any, Sequence[object]]) -> None:
+        """Show these rows, or `empty` if there are none. A cell is text, a block or markup."""
+        self.rows = rows
+        # Named by key and not by place, so that a click on a row that has just moved still means that row.
+        self._keys = {ascii(key): key for key in rows}
+        self.show(render("controls.html", "table", self, self._keys, self._height) if rows else self.empty)
+
+    def select(self, key: Hashable) -> None:
+        """Mark a row, or none, without picking it."""
+        self.selected = key
+        self.fill(self.rows)
+
+    def pick(self, key: Any) -> None:
+        """Do what a click on that row does."""
+        self.select(key)
+        super().pick(key)
+
+    def _clicked(self, key: str) -> None:
+        if key in self._keys:
+            self.pick(self._keys[key])
+        elif self._on_sort and key.startswith("sort "):
+            self._on_sort(key.removeprefix("sort "))
+
+
+class Tabs(Clickable):
+    """One choice of a few, by key: underlined tabs, or with `segmented` a group of small buttons."""
+
+    def __init__(
+        self, labels: Mapping[str, object], on_pick: Callable[[str], object], *, segmented: bool = False
+    ) -> None:
+        super().__init__(on_pick)
+        self.selected: str | None = next(iter(labels), None)
+        self._style = "oe-segments" if segmented else "oe-tabs"
+        self.fill(labels)
+
+    def fill(self, labels: Mapping[str, object]) -> None:
+        """Show these choices."""
+        self.labels = labels
+        self.show(render("controls.html", "tabs", labels, self.selected, self._style) if labels else "")
+
+    def select(self, key: str | None) -> None:
+        """Mark a choice without picking it."""
+        self.selected = key
+        self.fill(self.labels)
+
+    def pick(self, key: Any) -> None:
+        """Do what a click on that choice does."""
+        self.select(key)
+        super().pick(key)

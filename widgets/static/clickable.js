@@ -1,0 +1,39 @@
+const STEPS = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
+
+function render({ model, el }) {
+  const parts = () => [...el.querySelectorAll("[data-key]")];
+
+  // A redraw keeps the keyboard's place and the scroll position.
+  const draw = () => {
+    const focused = el.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
+    const scrolled = el.querySelector(".oe-scroll")?.scrollTop ?? 0;
+    el.innerHTML = model.get("html");
+    el.querySelector(".oe-scroll")?.scrollTo({ top: scrolled });
+    const next = el.querySelector("[autofocus]") ?? parts().find((part) => part.dataset.key === focused);
+    next?.focus({ preventScroll: true });
+  };
+
+  el.addEventListener("click", ({ target }) => {
+    const part = target.closest("a, [data-key]");
+    if (part?.dataset.key !== undefined) model.send({ key: part.dataset.key });
+  });
+
+  el.addEventListener("keydown", (event) => {
+    const all = parts();
+    const place = all.indexOf(event.target);
+    if (place < 0) return;
+    if (event.key in STEPS) all[place + STEPS[event.key]]?.focus();
+    else if (event.key === "Enter" || event.key === " ") event.target.click();
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  });
+
+  // Keeps the notebook's own shortcuts, such as Enter to edit the cell, off these keys.
+  el.dataset.lmSuppressShortcuts = "true";
+  model.on("change:html", draw);
+  model.on("msg:custom", () => setTimeout(() => el.scrollIntoView({ block: "nearest" }), 50));
+  draw();
+}
+
+export default { render };
