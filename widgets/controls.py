@@ -17,11 +17,19 @@ _HIDDEN = "oe-hidden"
 
 def dispose(widget: Widget) -> None:
     """Close a widget with its layout and style, which `close` alone leaves in the kernel and the page."""
-    children = () if isinstance(widget, Box) else getattr(widget, "children", ())
-    parts = [*children, getattr(widget, "layout", None), getattr(widget, "style", None)]
     widget.close()
-    for part in filter(None, parts):
-        dispose(part)
+    _dispose_parts(widget)
+
+
+def _dispose_parts(widget: Widget) -> None:
+    parts = [
+        *getattr(widget, "children", ()),
+        getattr(widget, "layout", None),
+        getattr(widget, "style", None),
+    ]
+    for part in parts:
+        if isinstance(part, ipywidgets.Widget) and part.comm is not None:
+            dispose(part)
 
 
 def set_visible(widget: Widget, visible: object) -> None:
@@ -52,10 +60,8 @@ class Box(ipywidgets.Box):  # type: ignore[misc]
 
     def close(self) -> None:
         """Close the box and all that it holds."""
-        if self.comm is not None:
-            super().close()
-            for child in self.children:
-                dispose(child)
+        super().close()
+        _dispose_parts(self)
 
     def __del__(self) -> None:
         # ipywidgets closes a widget here, and this one's children may live on in another box.

@@ -77,7 +77,7 @@ class Panel(Stack):
     def refresh(self) -> None:
         """Read the workspace again. What was typed is kept."""
 
-    def open(self, **what: Any) -> None:
+    def visit(self, **what: Any) -> None:
         """Bring something into view, such as a run or a dataset's case."""
 
     def select(self, **what: Any) -> None:
@@ -98,7 +98,7 @@ class Panel(Stack):
         self._detour.show(self.button("← Back", self._come_back, "quiet"), panel)
         set_visible(self._detour, True)
         set_visible(self.body, False)
-        panel.guarded(panel.open)(**what)
+        panel.guarded(panel.visit)(**what)
 
     def build(self, place: str) -> "Panel":
         """A new panel for one of `PLACES`."""
