@@ -21,6 +21,7 @@ from orceval_nb.errors import Error, ServerLost
 from orceval_nb.temporal.payloads import FOLDER_VARIABLE, INLINE_LIMIT, storage_in
 
 _CONNECT_SECONDS = 8
+_START_TRIES = 5
 _PING_SECONDS = 1
 _PING_TIMEOUT = timedelta(seconds=4)
 _MISSED_PINGS = 3
@@ -67,7 +68,7 @@ class Connection:
                 "No Temporal server is named. Give its address as host:port, or set TEMPORAL_ADDRESS."
             )
         folder = os.environ.get(FOLDER_VARIABLE)
-        client = await _connected(settings, Path(folder) if folder else None, _CONNECT_SECONDS)
+        client = await _connected(settings, Path(folder) if folder else None)
         cloud = settings["target_host"].partition(":")[0].endswith((".tmprl.cloud", ".api.temporal.io"))
         ui = os.environ.get("ORCEVAL_TEMPORAL_UI") or ("https://cloud.temporal.io" if cloud else None)
         return cls(client, ui, embedded=False)
@@ -75,7 +76,12 @@ class Connection:
     @classmethod
     async def to_embedded(cls, address: str, ui: str, payloads: Path) -> Self:
         """Connect to the embedded server, which may still be starting."""
-        return cls(await _connected({"target_host": address}, payloads, 30), ui, embedded=True)
+        # Its port opens a moment before it answers.
+        for _ in range(_START_TRIES):
+            with suppress(ServerLost):
+                return cls(await _connected({"target_host": address}, payloads), ui, embedded=True)
+            await asyncio.sleep(0.2)
+        return cls(await _connected({"target_host": address}, payloads), ui, embedded=True)
 
     def url(self, workflow_id: str) -> str | None:
         """An execution's page in Temporal's Web UI, where the UI's address is known."""
@@ -150,11 +156,11 @@ def _runtime(process_id: int) -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=logging), worker_heartbeat_interval=None)
 
 
-async def _connected(settings: ClientConnectConfig, payloads: Path | None, seconds: float) -> Client:
+async def _connected(settings: ClientConnectConfig, payloads: Path | None) -> Client:
     address, namespace = settings["target_host"], settings.get("namespace", "default")
     converter = DataConverter(external_storage=storage_in(payloads)) if payloads else DataConverter.default
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(_CONNECT_SECONDS):
             client = await Client.connect(**settings, data_converter=converter, runtime=_runtime(os.getpid()))
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=namespace), retry=True
@@ -166,7 +172,7 @@ async def _connected(settings: ClientConnectConfig, payloads: Path | None, secon
             ) from fault
         cause = "it refused the connection" if "refused" in str(fault).lower() else str(fault)
         raise ServerLost(
-            f"Cannot reach the Temporal server at {address}: {cause or f'no answer in {seconds} s'}. "
+            f"Cannot reach the Temporal server at {address}: {cause or f'no answer in {_CONNECT_SECONDS} s'}. "
             "Check that it is running, and that the address (host:port) and the TLS settings are right."
         ) from fault
     return client

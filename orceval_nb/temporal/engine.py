@@ -126,6 +126,11 @@ class Engine:
         async with self._connecting:
             if self._connection:
                 self._connection.abandon()
-            if self._server:
-                await asyncio.to_thread(self._server.leave)
+            if self._folder.exists() or self._server:
+                from orceval_nb.temporal.server import EmbeddedServer
+
+                # Even an engine that never connected ends a server which a killed process left behind.
+                await asyncio.to_thread(
+                    (self._server or EmbeddedServer(self._folder, self._needs_history)).leave
+                )
             self._connection = self._server = self._running = None

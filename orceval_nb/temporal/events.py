@@ -59,6 +59,10 @@ async def read_run(events: Sequence[HistoryEvent], converter: DataConverter, spa
     reader = _Reader(run, converter, spans)
     for event in events[1:]:
         await reader.read(event)
+    noted = sorted(((call.note.position, call) for call in run.calls if call.note), key=lambda pair: pair[0])
+    run.calls = [call for call in run.calls if not call.note]
+    for position, call in noted:
+        run.calls.insert(position, call)
     return run
 
 
@@ -102,7 +106,7 @@ class _Reader:
                 self._run.error = None
         elif kind == "workflow_task_failed" and attributes.HasField("failure"):
             self._run.error = await cause_of(attributes.failure, self._converter)
-        elif kind.startswith("workflow_execution_") and ending:
+        elif ending and kind == f"workflow_execution_{ending}":
             await self._close(self._run, ending, attributes, time)
 
     async def _open(self, event: HistoryEvent, kind: str, name: str, input: Payloads) -> Call:

@@ -5,6 +5,7 @@ It works where calls are made, not where they run, so it holds whichever worker 
 
 import asyncio
 import inspect
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -58,10 +59,10 @@ def guard_for(host: Host) -> type[WorkflowInboundInterceptor]:
 
 
 class _Guard(WorkflowOutboundInterceptor):
-    def __init__(self, next: WorkflowOutboundInterceptor, host: Host) -> None:
-        super().__init__(next)
+    def __init__(self, outbound: WorkflowOutboundInterceptor, host: Host) -> None:
+        super().__init__(outbound)
         self._host = host
-        self._calls = 0
+        self._positions = itertools.count()
         self._children: dict[str, str] = {}
 
     @cached_property
@@ -72,6 +73,7 @@ class _Guard(WorkflowOutboundInterceptor):
         if self._host.private and input.activity in self._host.activities:
             input = replace(input, task_queue=None)
         if self._may_run(input.activity) and not self._model_for(input.activity):
+            next(self._positions)
             return self.next.start_activity(input)
         return self._handle(input, "activity")
 
@@ -81,6 +83,7 @@ class _Guard(WorkflowOutboundInterceptor):
     async def start_child_workflow(
         self, input: StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
+        next(self._positions)
         own = self._host.private and input.workflow in self._host.workflows
         if not self._orders.live:
             # Under its own id, a dry child could block the real one.
@@ -134,7 +137,7 @@ class _Guard(WorkflowOutboundInterceptor):
     def _handle(self, input: _Start, kind: str) -> workflow.ActivityHandle[Any]:
         converter = workflow.payload_converter()
         arguments = [value_of(payload, converter) for payload in converter.to_payloads(input.args)]
-        note = Note(input.activity, kind, arguments)
+        note = Note(input.activity, kind, arguments, next(self._positions))
         work = self._run(input, note) if self._may_run(input.activity) else self._stand_in(input, note)
         # The SDK's own handle is a task too.
         return cast(workflow.ActivityHandle[Any], asyncio.create_task(work))
@@ -150,8 +153,7 @@ class _Guard(WorkflowOutboundInterceptor):
                     f"The model override for {note.name!r} did not take effect: it has no parameter, and its "
                     "argument no field, called model or model_name.",
                 )
-        self._calls += 1
-        input = replace(input, activity_id=input.activity_id or f"orceval-{self._calls}")
+        input = replace(input, activity_id=input.activity_id or f"orceval-{note.position}")
         await self._write(structs.replace(note, activity_id=input.activity_id))
         if isinstance(input, StartActivityInput):
             return await self.next.start_activity(input)
@@ -226,7 +228,7 @@ class _Guard(WorkflowOutboundInterceptor):
 
     async def _refuse_dry(self, name: str, kind: str) -> NoReturn:
         await self._refuse(
-            Note(name, kind, []),
+            Note(name, kind, [], next(self._positions)),
             f"A dry run does not send the {kind.replace('_', ' ')} {name!r}, which reaches outside this execution. "
             "List it in readonly= if it changes nothing, or run with live=True.",
         )

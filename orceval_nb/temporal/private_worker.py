@@ -52,6 +52,7 @@ class PrivateWorker:
                 interceptors=[_HeartbeatsFromThreads()],
                 plugins=[PrivatePlugin()],
                 max_cached_workflows=max(100, 4 * concurrency),
+                max_concurrent_workflow_tasks=max(100, 4 * concurrency),
                 max_concurrent_activities=_SLOTS,
                 max_concurrent_local_activities=_SLOTS,
             )

@@ -45,6 +45,8 @@ class Note(Struct, frozen=True, omit_defaults=True):
     name: str
     kind: str
     arguments: list[Json]
+    position: int
+    """How many calls the run had made before. Notes reach the history later than the calls around them."""
     activity_id: str | None = None
     """Set when the activity then really runs, under this id."""
     answered_by: Literal["tool", "recording", "sample"] = "tool"

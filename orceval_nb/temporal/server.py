@@ -94,17 +94,19 @@ class EmbeddedServer:
             raise Error(f"Could not start the embedded Temporal server in {self._folder}: {fault}") from fault
 
     def leave(self) -> None:
-        """Stop using the server, and stop the server if nobody else uses it."""
-        if self._hold is None or self._owner != os.getpid():
+        """Stop using the server, and stop the server if nobody else uses it, whoever started it."""
+        if self._owner != os.getpid():
             return
         atexit.unregister(self.leave)
-        hold, self._hold = self._hold, None
-        if not self._folder.exists():
-            hold.release()
+        if self._hold:
+            self._hold.release()
+            self._hold = None
+        last = self._last_started()
+        if not (last and last.process()):
+            # It has died, or its folder was deleted or moved.
             self._end(None)
             return
         with FileLock(self._folder / "server.lock"):
-            hold.release()
             if not self._in_use():
                 self._end(self._last_started())
 
@@ -130,7 +132,7 @@ class EmbeddedServer:
     def _last_started(self) -> Running | None:
         try:
             last = msgspec.json.decode((self._folder / "server.json").read_bytes(), type=Running)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (OSError, msgspec.DecodeError):
             return None
         # In a copy of the folder, the record is of the original's server.
         return last if last.history == str(self._database.parent) else None
@@ -178,7 +180,9 @@ class EmbeddedServer:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         running = Running(str(self._database.parent), self._child.pid, port, ui_port)
-        (self._folder / "server.json").write_bytes(msgspec.json.encode(running))
+        record = self._folder / "server.partial"
+        record.write_bytes(msgspec.json.encode(running))
+        record.replace(self._folder / "server.json")
         return running
 
     def _end(self, running: Running | None) -> None:

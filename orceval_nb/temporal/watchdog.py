@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import NamedTuple
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState, TaskQueueType
@@ -22,6 +22,9 @@ from orceval_nb.temporal.protocol import GUARDED
 
 NO_POLLER_SECONDS = 3
 _SILENCE_SECONDS = 8
+# A later task is first kept some 10 seconds for the worker that ran the last one, though others are idle.
+_STICKY_SECONDS = 20
+_UNSTARTED_EVENTS = 2
 _FAILED_ATTEMPTS = 4
 _FAILING_SECONDS = 5
 _NOT_REGISTERED = re.compile(
@@ -150,9 +153,8 @@ class Watchdog:
             for poller in await pollers_of(self._client, info.task_queue)
         ]
         # A worker that has stopped stays listed. One that runs would have polled since the task was scheduled.
-        silent = (
-            waited >= _SILENCE_SECONDS and max(polls, default=datetime.min.replace(tzinfo=UTC)) < scheduled
-        )
+        patience = _STICKY_SECONDS if info.history_length > _UNSTARTED_EVENTS else _SILENCE_SECONDS
+        silent = waited >= patience and all(poll < scheduled for poll in polls)
         pinned = info.versioning_info.versioning_override.pinned.version
         if not polls or silent:
             version = (

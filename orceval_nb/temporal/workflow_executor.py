@@ -189,19 +189,21 @@ class WorkflowExecutor:
         pin = PinnedVersioningOverride(WorkerDeploymentVersion(deployment, build_id)) if build_id else None
         watchdog = Watchdog(self._client, workflow_id)
         waits: list[asyncio.Task[Any]] = []
+        start = self._client.start_workflow(
+            name,
+            args=arguments,
+            id=workflow_id,
+            task_queue=self._queue,
+            result_type=RawValue,
+            memo=memo,
+            execution_timeout=timedelta(seconds=timeout) + _SERVER_MARGIN,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            versioning_override=pin,
+            request_eager_start=self._worker is not None,
+        )
+        starting = asyncio.create_task(start)
         try:
-            handle = await self._client.start_workflow(
-                name,
-                args=arguments,
-                id=workflow_id,
-                task_queue=self._queue,
-                result_type=RawValue,
-                memo=memo,
-                execution_timeout=timedelta(seconds=timeout) + _SERVER_MARGIN,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                versioning_override=pin,
-                request_eager_start=self._worker is not None,
-            )
+            handle = await asyncio.shield(starting)
             closed, stuck = waits = [
                 asyncio.create_task(handle.result()),
                 asyncio.create_task(watchdog.stuck()),
@@ -220,10 +222,12 @@ class WorkflowExecutor:
             await self._stop(workflow_id, "The evaluation found it stuck, or past its timeout.")
             return stopped
         except asyncio.CancelledError:
+            # A start that is on its way would otherwise arrive after the stop.
+            await asyncio.wait([starting], timeout=0 if self._connection.lost else _STOP_SECONDS)
             await asyncio.shield(self._stop(workflow_id, "Its run was stopped."))
             raise
         finally:
-            for wait in waits:
+            for wait in [starting, *waits]:
                 if not wait.cancel() and not wait.cancelled():
                     wait.exception()
 
