@@ -8,7 +8,6 @@ from markupsafe import Markup
 
 from orceval_nb.analysis.comparison import Comparison
 from orceval_nb.analysis.tables import counted
-from orceval_nb.store import Row
 from orceval_nb.values import ABSENT, clip
 from orceval_nb.views import formats
 from orceval_nb.views.blocks import Banner, Folds, Pill, Stat, Stats, Table
@@ -103,7 +102,7 @@ def changed_cases(
 
 def both_outputs(comparison: Comparison, case_id: str) -> Markup:
     """A case that both runs have: the two outputs side by side, and the first step at which they part."""
-    old, new = _telling_rows(comparison, case_id)
+    old, new = comparison.telling_rows(case_id)
     case, parting = comparison.candidate.case(case_id), comparison.first_difference(case_id)
     runs = ((comparison.baseline, old), (comparison.candidate, new))
     before, after = (f"{run.label}: {row.grade.status}" for run, row in runs)
@@ -125,14 +124,6 @@ def both_outputs(comparison: Comparison, case_id: str) -> Markup:
             verdict_table(new.grade.verdicts),
         ]
     )
-
-
-def _telling_rows(comparison: Comparison, case_id: str) -> tuple[Row, Row]:
-    """Of a case's repeats, a passing one from the run that passed more, and a failing one from the other."""
-    sides = [run.rows_of(case_id) for run in (comparison.baseline, comparison.candidate)]
-    before, after = (sum(row.grade.status == "pass" for row in rows) / len(rows) for rows in sides)
-    old = min(sides[0], key=lambda row: (row.grade.status == "pass") != (before > after))
-    return old, min(sides[1], key=lambda row: (row.grade.status == "pass") != (after > before))
 
 
 def metric_table(comparison: Comparison) -> Table | None:

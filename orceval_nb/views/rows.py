@@ -119,7 +119,10 @@ def call_mismatches(run: StoredRun, row: Row, case: Case) -> Table | None:
         *case.metrics,
         *(from_spec(spec) for spec in run.manifest.evaluators if spec["kind"] == Calls.kind),
     ]
-    check = next((each for each in given if isinstance(each, Calls) and each.label == verdict.name), Calls())
+    check = next(
+        (each for each in given if isinstance(each, Calls) and each.display_name == verdict.name),
+        Calls(ABSENT),
+    )
     if check.negate:
         return None
     expected: list[ToolCall] = [

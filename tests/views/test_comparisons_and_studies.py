@@ -1,0 +1,53 @@
+import orceval_nb as oe
+from orceval_nb.views import charts, comparisons, studies
+from tests.views.pages import parsed, rows_of, stats_of, text_of
+
+
+def test_a_comparison_gives_its_verdict_counts_and_what_it_left_out(subjects):
+    diff = subjects["comparison"]
+    html = diff._repr_html_()
+    assert f"▼ Worse, beyond noise: 11 regressed, 0 improved {diff.conclusion}" in text_of(html)
+    assert stats_of(html)["Change in pass rate"] == "−28.2 points"
+    assert [row[1] for row in rows_of(comparisons.left_out(diff, 5))] == ["c39", "c10"]
+
+
+def test_both_outputs_stand_side_by_side(subjects):
+    page = parsed(comparisons.both_outputs(subjects["comparison"], "c0"))
+    assert [mark.text for mark in page.select("mark")] == ["billing", "refund"]
+    assert "triage v1: pass billing triage v2: fail refund" in text_of(page)
+
+
+def test_runs_with_no_case_in_common_get_no_figure(recorder, triage):
+    other = recorder.record("other", [oe.Case(1, 1, id="z")], {"z": 1})
+    html = other.compare(triage[0])._repr_html_()
+    assert "Nothing to compare" in text_of(html)
+    assert stats_of(html)["Change in pass rate"] == "–"
+
+
+def test_a_study_leads_with_its_recommendation(subjects):
+    study = subjects["study"].analysis
+    banner = studies.recommendation(study)
+    assert (banner.title, banner.text) == ("Recommended: triage v3", str(study.recommendation))
+    assert [(row[0], row[1], row[4]) for row in rows_of(studies.study_table(study))] == [
+        ("triage v1 ○ baseline", "97.5%", "–"),
+        ("triage v2", "70%", "≈ inconclusive"),
+        ("triage v3 ★ recommended", "97.5%", "✓ yes"),
+    ]
+
+
+def test_the_grid_puts_critical_cases_first(subjects):
+    grid = rows_of(studies.case_grid(subjects["study"].analysis, 2))
+    assert grid[0] == ["c9 ! critical", "ticket 9", "✓ pass", "✕ no pass", "✓ pass"]
+    assert len(grid) == 2
+
+
+def test_a_choice_of_unknown_cost_is_off_the_frontier_chart_and_not_free(recorder, triage):
+    cases = triage[0].stored.cases()
+    outputs = [{"case_id": case.id, "output": "billing", "cost_usd": None} for case in cases]
+    study = oe.Study.of(
+        [triage[0], recorder.record("unpriced model", cases, outputs, [oe.Equals()])]
+    ).analysis
+    chart = charts.frontier_chart(study)
+    assert [len(trace.x) for trace in chart.data] == [1, 1]
+    assert "1 choice of unknown cost" in chart.layout.xaxis.title.text
+    assert rows_of(studies.study_table(study))[1][-2:] == ["unknown", "–"]

@@ -1,0 +1,122 @@
+import pytest
+
+import orceval_nb as oe
+from orceval_nb import views
+from orceval_nb.flows.changes import changes
+from orceval_nb.trace import StepTrace, Trace
+from orceval_nb.views import rows
+from orceval_nb.views.flows import flow_changes
+from orceval_nb.views.traces import timeline
+from tests.views.pages import HOSTILE, parsed, rows_of, text_of
+
+
+@oe.tool(sample="ok")
+def refund(order: int):
+    return "done"
+
+
+def tidy(input):
+    return input
+
+
+def call(name, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+def test_a_row_shows_where_its_json_differs(recorder):
+    run = recorder.record(
+        "invoice", [oe.Case("scan", {"total": 5, "vat": None}, id="a")], {"a": {"total": "5"}}
+    )
+    text = text_of(views.row_html(run.stored, "a"))
+    assert '≠ changed $.total 5 "5"' in text
+    assert "✕ missing $.vat null –" in text
+
+
+def test_a_repeat_that_does_not_exist_is_named(triage):
+    with pytest.raises(oe.Error, match="no repeat 4"):
+        views.row_html(triage[0].stored, "c1", 4)
+
+
+@pytest.mark.parametrize(
+    ("match", "missing", "extra"),
+    [
+        ("exact", "✕ missing", "+ extra"),
+        ("includes", "✕ missing", "○ extra, allowed"),
+        ("only", "○ not made, allowed", "+ extra"),
+    ],
+)
+def test_tool_calls_are_paired_as_the_check_pairs_them(recorder, match, missing, extra):
+    case = oe.Case("x", id="a", expected_calls=[call("find", id=1), call("refund", id=1)])
+    outputs = [{"case_id": "a", "output": "", "tool_calls": [call("find", id=1), call("refund", id=2)]}]
+    run = recorder.record("calls", [case], outputs, [oe.Calls(match=match)]).stored
+    assert [row[:3] for row in rows_of(rows.call_mismatches(run, run.rows_of("a")[0], case))] == [
+        [missing, 'refund({"id":1})', "–"],
+        [extra, "–", 'refund({"id":2})'],
+        ["✓ matched", 'find({"id":1})', 'find({"id":1})'],
+    ]
+
+
+def test_the_timeline_places_and_nests_steps():
+    steps = (
+        StepTrace("a", "a", "loop", started_ms=10, duration_ms=100),
+        StepTrace("b", "b", "llm", parent="a", started_ms=60, duration_ms=25),
+        StepTrace("c", "c", "code", status="disabled"),
+    )
+    page = parsed(timeline(Trace(steps=steps)))
+    assert [bar["style"] for bar in page.select(".oe-track i")] == [
+        "left:0.0%;width:100.0%",
+        "left:50.0%;width:25.0%",
+    ]
+    assert [line["style"].split(":")[-1] for line in page.select(".oe-line")] == ["0px", "14px", "0px"]
+
+
+def test_a_long_timeline_is_cut_but_keeps_the_step_that_failed():
+    steps = [StepTrace("a", "fine", "code")] * 999 + [StepTrace("b", "last", "code", "failed", error="boom")]
+    text = text_of(timeline(Trace(steps=tuple(steps))))
+    assert "60 of 1,000 shown" in text
+    assert "boom" in text
+
+
+@pytest.mark.parametrize(
+    ("url", "links"),
+    [
+        ("http://localhost:8233/a?b=1&c", 1),
+        ("HTTPS://temporal.example/x", 1),
+        ("javascript:alert(1)", 0),
+        ("data:text/html,x", 0),
+        (None, 0),
+    ],
+)
+def test_only_a_web_address_is_a_link(url, links):
+    page = parsed(views.trace_html(Trace(url=url, error=HOSTILE[-1], status="failed")))
+    assert [link["href"] for link in page.select("a")] == [url] * links
+
+
+def test_a_flow_draws_its_branches_tools_and_disabled_steps():
+    flow = oe.Flow(
+        "support",
+        [
+            oe.LLM("classify", model="openai/mock", prompt=HOSTILE[0]),
+            oe.Switch("route", "{{steps.classify.text}}", {"refund": [oe.Call("pay", refund, {"order": 1})]}),
+            oe.Code("tidy", tidy, enabled=False),
+        ],
+    )
+    page = parsed(views.flow_html(flow))
+    assert (
+        text_of(page.select_one(".oe-holder"))
+        == "switch route on {{steps.classify.text}} refund call pay refund() · writes"
+    )
+    assert text_of(page.select_one(".oe-off")) == "code · disabled tidy tidy()"
+    assert HOSTILE[0] in text_of(page)
+
+
+def test_an_existing_workflow_draws_its_queue():
+    assert "task queue orders" in text_of(views.flow_html(oe.Workflow("Order", task_queue="orders")))
+
+
+def test_a_changed_prompt_is_marked_word_by_word():
+    before, after = (oe.Flow("f", [oe.LLM("a", "openai/mock", f"Be {tone}.")]) for tone in ("brief", "kind"))
+    assert [mark.text for mark in parsed(flow_changes(changes(before, after)).html()).select("mark")] == [
+        "brief",
+        "kind",
+    ]
