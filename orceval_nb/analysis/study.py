@@ -69,6 +69,11 @@ class StudyAnalysis:
         self.models = dict(zip(self.choices, models, strict=True))
         """Each choice's model for every step on which the choices differ."""
 
+    def changed_steps(self, choice: Choice) -> list[str]:
+        """The steps whose model is not the baseline's."""
+        before = self.models[self.baseline]
+        return [step for step, model in self.models[choice].items() if model != before.get(step)]
+
     @cached_property
     def tests(self) -> dict[Choice, Comparison]:
         """The comparison that decides each candidate: after a search, only finalists, on held-out cases."""

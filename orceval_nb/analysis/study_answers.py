@@ -125,9 +125,10 @@ def _steps(study: "StudyAnalysis") -> str:
     parts = []
     for step, model in before.items():
         name = step if step == WHOLE_TARGET else repr(step)
-        other = next((c for c in others if study.models[c].get(step, model) != model), None)
-        if after.get(step, model) != model:
-            parts.append(f"{name} can take {after[step]}")
+        other = next((c for c in others if step in study.changed_steps(c)), None)
+        if step in study.changed_steps(best):
+            caveat = ", though no check names it" if step in best.unnamed_steps else ""
+            parts.append(f"{name} can take {after[step]}{caveat}")
         elif other:
             parts.append(f"{name} can take {study.models[other][step]}, but only in the choice {other.label}")
         else:

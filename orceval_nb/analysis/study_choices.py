@@ -1,5 +1,6 @@
 """One choice of models in a study, and how it stands against the baseline."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
@@ -9,6 +10,9 @@ import polars as pl
 from orceval_nb.analysis.comparison import Comparison
 from orceval_nb.analysis.matching import COMPARED, possible_rate
 from orceval_nb.analysis.summary import Summary, case_table, summarize
+from orceval_nb.evaluators import Calls
+from orceval_nb.expressions import references
+from orceval_nb.flows import Flow, target_from_spec
 
 if TYPE_CHECKING:
     from orceval_nb.store import StoredRun
@@ -113,10 +117,27 @@ class Choice:
         return set(steps.filter(pl.col("status") != "disabled").select("name").unique().collect()["name"])
 
     @cached_property
+    def unnamed_steps(self) -> set[str]:
+        """The steps of a flow that come after every step that the output expression or a check names."""
+        target, output = self.run.manifest.target, self.run.manifest.output
+        flow = target_from_spec(target) if target else None
+        if (
+            not isinstance(flow, Flow)
+            or output is None
+            or any(r.root == "output" for r in references(output))
+        ):
+            return set()
+        verdicts = self.run.scan().select("verdicts").explode("verdicts").unnest("verdicts")
+        named = {*verdicts.select("step").unique().collect()["step"], *(r.step for r in references(output))}
+        places = flow.places()
+        last = max((number for number, place in enumerate(places) if place.aliases & named), default=-1)
+        # A step inside a named one is a part of its output.
+        later = itertools.dropwhile(lambda place: place.parent is not None, places[last + 1 :])
+        return {place.name for place in later}
+
+    @cached_property
     def tool_calls(self) -> tuple[int, int]:
         """How many rows passed every check of their tool calls, and how many had such a check."""
-        from orceval_nb.evaluators import Calls
-
         verdict = pl.element().struct
         checks = pl.col("verdicts").list.filter(
             (verdict["kind"] == Calls.kind) & (verdict["status"] != "skipped")
@@ -129,8 +150,6 @@ class Choice:
 
 def models_of(run: "StoredRun") -> dict[str, str]:
     """The model that each step of the run used, as far as that is known."""
-    from orceval_nb.flows import target_from_spec
-
     target, overrides = run.manifest.target, run.manifest.models
     models = target_from_spec(target).models() if target else {}
     if isinstance(overrides, str):

@@ -46,12 +46,18 @@ def recommend(study: "StudyAnalysis") -> Recommendation:
     cases = counted(test.compared, "held-out case" if study.searched else "case")
     corrected = f" after correcting for {len(study.tests)} candidates" if len(study.tests) > 1 else ""
     saving = min(99, math.floor(round(100 * (1 - cost[best] / cost[baseline]), 6))) if cost[best] else 100
+    unnamed = [step for step in study.changed_steps(best) if step in best.unnamed_steps]
+    caveat = (
+        f" No check names {listed(unnamed)} or a later step, so that change may be untested."
+        if unnamed
+        else ""
+    )
     return Recommendation(
         best,
         f"Use {best.label}: it costs {f'{saving}%' if saving else 'slightly'} less than {baseline.label} "
         f"({dollars(cost[best])} against {dollars(cost[baseline])} a case), and is shown to be no worse "
         f"within {study.margin_pct:g} points ({test.delta_pct:+.1f} on {cases}, "
-        f"p = {study.p_adjusted[best]:.2g}{corrected}).",
+        f"p = {study.p_adjusted[best]:.2g}{corrected}).{caveat}",
     )
 
 
@@ -98,8 +104,7 @@ def _untried(study: "StudyAnalysis", choice: Choice) -> str | None:
     # A Workflow's overrides are checked as it runs, and need not be named for its steps.
     if (choice.run.manifest.target or {}).get("kind") != "flow":
         return None
-    changed = study.models[choice].items() - study.models[study.baseline].items()
-    if untried := sorted(step for step, _ in changed if step not in choice.steps_run):
+    if untried := [step for step in study.changed_steps(choice) if step not in choice.steps_run]:
         return f"no case reached {listed(untried)}, so its model is untested; add cases that do"
     return None
 

@@ -98,11 +98,18 @@ def test_a_wrong_key_is_raised_with_the_way_to_go_on(ws, flow, model_server):
 
 def test_a_model_that_no_case_reached_is_not_recommended(ws, flow):
     draft = flow.steps[0]
-    routed = oe.Flow("routed", [oe.Switch("route", on="{{input}}", cases={"never": [draft]}, default=[])])
-    routed = oe.Flow("routed", [*routed.steps, draft.changed(name="main", id="main")])
+    route = oe.Switch("route", on="{{input}}", cases={"never": [draft]}, default=[])
+    routed = oe.Flow("routed", [route, draft.changed(name="main", id="main")])
     study = ws.study("routed", routed, cases(4), [], models={"main": BOTH, "draft": BOTH}, margin_pct=80)
     assert study.recommendation.choice == "draft=openai/large, main=openai/small"
     assert "no case reached 'draft'" in study.table["note"][3]
+
+
+def test_a_step_that_no_check_looks_at_is_pointed_out(ws, flow):
+    study = ws.study("echo", flow, cases(2), [], models=BOTH, margin_pct=90, output="{{steps.draft.text}}")
+    assert str(study.recommendation).endswith(
+        "No check names 'polish' or a later step, so that change may be untested."
+    )
 
 
 def test_a_search_drops_early_confirms_on_other_cases_and_resumes(ws, flow, model_server, temporal_address):
