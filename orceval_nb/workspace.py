@@ -9,7 +9,7 @@ from msgspec import structs
 
 from orceval_nb import background
 from orceval_nb.analysis.tables import AsPandas
-from orceval_nb.cases import Case
+from orceval_nb.cases import Case, Source
 from orceval_nb.flows import Workflow, as_target
 from orceval_nb.running import single
 from orceval_nb.running.batch import Batch
@@ -67,7 +67,7 @@ class Workspace:
         self,
         name: str,
         target: object,
-        dataset: object,
+        dataset: Source,
         evaluators: object = (),
         output: str | None = None,
         repeat: int = 1,
@@ -122,8 +122,8 @@ class Workspace:
     def record(
         self,
         name: str,
-        dataset: object,
-        outputs: object,
+        dataset: Source,
+        outputs: Source,
         evaluators: object = (),
         *,
         output: str | None = None,
@@ -146,7 +146,7 @@ class Workspace:
         self,
         name: str,
         target: object,
-        dataset: object,
+        dataset: Source,
         evaluators: object = (),
         *,
         trial: int = 0,
@@ -159,7 +159,12 @@ class Workspace:
         plan = plan_evaluation(self._context, name, target, dataset, evaluators, **settings)
         if not trial:
             return forecast(self._context, plan)
-        small = settings | {"sample": trial, "repeat": 1, "live": False, "purpose": "forecast"}
+        small: dict[str, Any] = settings | {
+            "sample": trial,
+            "repeat": 1,
+            "live": False,
+            "purpose": "forecast",
+        }
         tried = plan_evaluation(self._context, f"{name} (forecast)", target, dataset, evaluators, **small)
         return forecast(self._context, plan, Run.of_plan(self._context, tried, wait=True).stored)
 
@@ -195,7 +200,7 @@ class Workspace:
         self,
         name: str,
         target: object,
-        dataset: object,
+        dataset: Source,
         evaluators: object = (),
         models: Sequence[str] | Mapping[str, Sequence[str]] = (),
         margin_pct: float = 3,

@@ -49,7 +49,7 @@ class Batch:
             raise
 
     def _plan(self, dataset: str) -> Plan:
-        settings = {"live": self.live, "budget_usd": self._pool.budget_usd}
+        settings: dict[str, Any] = {"live": self.live, "budget_usd": self._pool.budget_usd}
         for run in reversed(self._context.store.runs()):
             manifest = run.manifest
             if manifest.dataset == dataset and manifest.purpose == "evaluation" and manifest.target:

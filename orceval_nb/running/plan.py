@@ -10,7 +10,7 @@ from msgspec import Struct
 from pydantic import Field, StrictBool
 
 from orceval_nb import llm
-from orceval_nb.cases import Case
+from orceval_nb.cases import Case, Source
 from orceval_nb.errors import Error, not_found
 from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.flows import Flow, Target, as_target
@@ -33,15 +33,15 @@ class Settings(Model):
     """How to run an evaluation."""
 
     output: str | None = None
-    repeat: int = Field(1, ge=1, le=1000)
+    repeat: int = Field(default=1, ge=1, le=1000)
     live: StrictBool = False
     cases: Any = None
-    sample: int | None = Field(None, ge=1)
+    sample: int | None = Field(default=None, ge=1)
     models: str | dict[str, str] | None = None
     prompts: dict[str, str] | None = None
-    concurrency: int = Field(CONCURRENCY, ge=1, le=10_000)
-    timeout: float = Field(300, gt=0, allow_inf_nan=False)
-    budget_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
+    concurrency: int = Field(default=CONCURRENCY, ge=1, le=10_000)
+    timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
+    budget_usd: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
 class Unit(Struct, gc=False):
@@ -81,7 +81,7 @@ def plan_evaluation(
     context: Context,
     name: str,
     target: object,
-    dataset: object,
+    dataset: Source,
     evaluators: object = (),
     *,
     purpose: Purpose = "evaluation",

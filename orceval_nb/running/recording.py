@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from orceval_nb.cases import read_records
+from orceval_nb.cases import Source, read_records
 from orceval_nb.cases.case import tool_calls
 from orceval_nb.errors import Error, not_found
 from orceval_nb.running.context import Context, Originals
@@ -25,7 +25,7 @@ _COLUMNS = ("case_id", "output", "repeat", "tool_calls", "latency_ms", "cost_usd
 
 
 def plan_recording(
-    context: Context, name: str, dataset: object, outputs: object, evaluators: object, **settings: Any
+    context: Context, name: str, dataset: Source, outputs: Source, evaluators: object, **settings: Any
 ) -> Plan:
     """Plan a run that grades `outputs`. A case with no output is an Error, or leaving it out would help."""
     chosen = Settings(**settings)
@@ -70,7 +70,7 @@ def plan_recording(
     return Plan(manifest, Originals(None, checks), None, grader, cases, lambda: iter(units))
 
 
-def _records(outputs: object) -> list[dict[str, Any]]:
+def _records(outputs: Source) -> list[dict[str, Any]]:
     if isinstance(outputs, Mapping):
         outputs = [{"case_id": case_id, "output": output} for case_id, output in outputs.items()]
     records = read_records(outputs)

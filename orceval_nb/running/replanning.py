@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 from msgspec import structs
 
-from orceval_nb.cases import Case
+from orceval_nb.cases import Case, Source
 from orceval_nb.errors import Error, listed
 from orceval_nb.evaluators import Evaluator, from_spec
-from orceval_nb.flows import Target, as_target, target_from_spec
+from orceval_nb.flows import Flow, Target, as_target, target_from_spec
 from orceval_nb.library.datasets import Dataset
 from orceval_nb.running.context import Context, Originals
 from orceval_nb.running.plan import (
@@ -94,9 +94,9 @@ def _exact_plan(context: Context, run: StoredRun, originals: Originals, *, execu
     target = None
     if execute:
         given = _target_to_execute(run, originals)
-        target = overridden(given, manifest.models, manifest.prompts).with_identity_of(
-            target_from_spec(manifest.target or {})
-        )
+        if isinstance(given, Flow):
+            given = given.with_identity_of(target_from_spec(manifest.target or {}))
+        target = overridden(given, manifest.models, manifest.prompts)
     selected = enabled_cases(run.cases(), manifest.case_ids)
     cases = [case for _, case in selected]
     grader = checked_grader(context, originals.evaluators, manifest.output, cases, None)
@@ -156,7 +156,7 @@ def plan_regrade(
     run: StoredRun,
     evaluators: object,
     output: Any,
-    dataset: object,
+    dataset: "Source | None",
     budget_usd: float | None,
 ) -> Plan:
     """A version that grades the stored executions of `run` anew."""

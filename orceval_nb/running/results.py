@@ -13,6 +13,8 @@ from orceval_nb.values import loads
 if TYPE_CHECKING:
     import pandas as pd
 
+    from orceval_nb.analysis.browsing import Browser
+
 _VALUES = ("input", "expected", "actual_output")
 _ROW_COLUMNS = (
     *("case_id", "repeat", "status", *_VALUES, "reason", "error", "score", "tags", "critical"),
@@ -147,6 +149,12 @@ class Results:
     def slices(self, by: str = "tags") -> "pd.DataFrame":
         """The pass rate and its interval for each tag, or each value of another column of the dataset."""
         return self.slices_pl(by).to_pandas()
+
+    def browse(self) -> "Browser":
+        """The cases a page at a time, filtered, sorted and searched, for a run too large to load whole."""
+        from orceval_nb.analysis.browsing import Browser
+
+        return Browser(self.stored)
 
     def pass_at(self, k: int) -> float:
         """pass@k: the chance that at least one of k tries of a case passes, from 0 to 1."""

@@ -7,6 +7,7 @@ import polars as pl
 
 from orceval_nb import views
 from orceval_nb.analysis.tables import AsPandas
+from orceval_nb.cases import Source
 from orceval_nb.errors import Error, NotFound, listed
 from orceval_nb.library.datasets import Dataset
 from orceval_nb.library.labels import Labels
@@ -89,7 +90,7 @@ class Run(Results):
         evaluators: object = None,
         *,
         output: str | Absent | None = ABSENT,
-        dataset: object = None,
+        dataset: "Source | None" = None,
         budget_usd: float | None = None,
         wait: bool = True,
     ) -> "Run":

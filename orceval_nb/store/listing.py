@@ -10,17 +10,17 @@ from orceval_nb.store.stored_run import StoredRun
 
 _COLUMNS = pl.Schema(
     {
-        "evaluation": pl.String,
-        "version": pl.Int64,
+        "evaluation": pl.String(),
+        "version": pl.Int64(),
         "created_at": pl.Datetime("us", "UTC"),
-        "status": pl.String,
-        "pass_pct": pl.Float64,
-        **dict.fromkeys(["total", "passed", "failed", "errors", "unchecked", "planned"], pl.Int64),
-        "cost_usd": pl.Float64,
-        **dict.fromkeys(["kind", "purpose", "target", "target_version", "dataset"], pl.String),
-        "dataset_version": pl.Int64,
-        "repeat": pl.Int64,
-        "live": pl.Boolean,
+        "status": pl.String(),
+        "pass_pct": pl.Float64(),
+        **dict.fromkeys(["total", "passed", "failed", "errors", "unchecked", "planned"], pl.Int64()),
+        "cost_usd": pl.Float64(),
+        **dict.fromkeys(["kind", "purpose", "target", "target_version", "dataset"], pl.String()),
+        "dataset_version": pl.Int64(),
+        "repeat": pl.Int64(),
+        "live": pl.Boolean(),
     }
 )
 

@@ -7,7 +7,7 @@ replaces those inside its range the moment that it appears, so a crash never dou
 import contextlib
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import polars as pl
 
@@ -50,7 +50,8 @@ def scan(parts: list[Part]) -> pl.LazyFrame:
     if not parts:
         return pl.LazyFrame(schema={"evaluation": pl.String(), "version": pl.Int64(), **schema_of(RowRecord)})
     with contextlib.ExitStack() as files:
-        return pl.scan_parquet([files.enter_context(part.path.open("rb")) for part in parts])
+        opened: list[IO[bytes]] = [files.enter_context(part.path.open("rb")) for part in parts]
+        return pl.scan_parquet(opened)
 
 
 def write(rows: pl.LazyFrame, folder: Path, first: int, last: int, row_bytes: int) -> Part:

@@ -59,7 +59,7 @@ def _select(store: "Store", query: str, parameters: Sequence[object], timeout: f
             statements = database.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise Error("Give one SELECT. The workspace's tables are read-only.")
-            table = database.sql(query, params=parameters).pl()
+            table: pl.DataFrame = database.sql(query, params=parameters).pl()
         except duckdb.IOException:
             raise
         except duckdb.InterruptException:
