@@ -122,7 +122,7 @@ class Workflow(Model):
     """The child workflows of a class."""
     readonly: tuple[_ActivityName, ...] = ()
     """The activities that change nothing, and so run in a dry run."""
-    samples: dict[_ActivityName, Json] = {}
+    samples: dict[_ActivityName, Json] = Field(default_factory=dict)
     """An activity's answer in a dry run, where the case has no recorded call."""
     unpack: bool = False
     """Whether the input is a list of the workflow's arguments."""

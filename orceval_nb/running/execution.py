@@ -57,7 +57,7 @@ class Execution:
         return fields_of(self.trace)
 
     def to_case(self, expected: Json = _OBSERVED, **fields: Any) -> Case:
-        """A test case that replays this execution dry, with its tool calls expected and their answers recorded.
+        """A test case that replays this execution dry, with its tool calls expected and their answers kept.
 
         `expected` is the observed output unless you give another, or `oe.ABSENT` for none. An execution
         that did not complete is no example to follow, so its case expects only what you give. Any other
@@ -88,7 +88,7 @@ class Execution:
         calls = [call for call in self.tool_calls or () if "result" in call or "answered_by" in call]
         activities = [step for step in self.steps if step.kind in ("activity", "local_activity")]
         if activities:
-            # A model's activity, and those that it asked for, are not calls of their own, yet need answers too.
+            # A model's activity, and those it asked for, are not calls of their own, yet need answers.
             direct = Counter((call.get("step_id"), call["name"]) for call in self.tool_calls or ())
             passes = Counter((step.id, step.name) for step in activities)
             calls = [

@@ -34,7 +34,7 @@ _NO_ANSWER = (
 
 
 def cluster_settings(address: str | None) -> ClientConnectConfig | None:
-    """Temporal's standard environment settings, with `address` over theirs. None if neither names a server."""
+    """Temporal's environment settings, with `address` over theirs. None if neither names a server."""
     try:
         settings = ClientConfig.load_client_connect_config()
     except (RuntimeError, OSError) as fault:
@@ -94,7 +94,7 @@ class Connection:
         return Client(**config)
 
     async def stop(self, workflow_id: str, reason: str) -> None:
-        """Terminate an execution if it is still open. Never raises, and waits only briefly for a dead server."""
+        """Terminate an execution if it is open. Never raises, and waits only briefly for a dead server."""
         if not self.lost:
             with suppress(RPCError, TimeoutError):
                 async with asyncio.timeout(_PING_TIMEOUT.total_seconds()):
@@ -102,7 +102,7 @@ class Connection:
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
-        """Raise ServerLost in the block if the server stops answering. The SDK alone would retry for minutes."""
+        """Raise ServerLost in the block if the server stops answering. The SDK would retry for minutes."""
         if self.lost:
             raise self._loss()
         if self._watcher is None or self._watcher.done():
@@ -172,7 +172,7 @@ async def _connected(settings: ClientConnectConfig, payloads: Path | None) -> Cl
             ) from fault
         cause = "it refused the connection" if "refused" in str(fault).lower() else str(fault)
         raise ServerLost(
-            f"Cannot reach the Temporal server at {address}: {cause or f'no answer in {_CONNECT_SECONDS} s'}. "
+            f"Cannot reach the Temporal server at {address}: {cause or 'no answer in time'}. "
             "Check that it is running, and that the address (host:port) and the TLS settings are right."
         ) from fault
     return client

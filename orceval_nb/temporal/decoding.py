@@ -63,6 +63,6 @@ async def cause_of(failure: Failure, converter: DataConverter) -> str:
 
 def _unreadable(what: str, fault: BaseException) -> Unreadable:
     return Unreadable(
-        f"{what} cannot be read: {describe(fault)}. If the workflow's worker has a data converter of its own, "
+        f"{what} cannot be read: {describe(fault)}. If the worker has a data converter of its own, "
         "give the same one as data_converter=."
     )

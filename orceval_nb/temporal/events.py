@@ -50,9 +50,9 @@ def attributes_of(event: HistoryEvent) -> tuple[str, Any]:
 
 async def read_run(events: Sequence[HistoryEvent], converter: DataConverter, spans: Spans) -> Call:
     """The run that `events` tell of. How it spent its time is added to `spans`."""
-    kind, start = attributes_of(events[0]) if events else ("", None)
-    if kind != "workflow_execution_started":
+    if not events or attributes_of(events[0])[0] != "workflow_execution_started":
         raise Error("The history does not begin with a WorkflowExecutionStarted event.")
+    start = events[0].workflow_execution_started_event_attributes
     arguments = await values_of(start.input.payloads, converter)
     name = start.workflow_type.name.removeprefix(GUARDED)
     run = Call("workflow", name, arguments, _time_of(events[0]), status="running")

@@ -99,7 +99,7 @@ async def trace_of(
     if fetched is None:
         raise NotFound(
             f"The Temporal server at {connection.address} has no execution {workflow_id!r} in namespace "
-            f"{connection.namespace!r}. A server keeps histories for a limited time; the embedded one for a day."
+            f"{connection.namespace!r}. Histories expire: on the embedded server, after a day."
         )
     trace = traced(fetched.workflow, fetched.spans, prices, {})
     calls = trace.tool_calls if fetched.whole else None

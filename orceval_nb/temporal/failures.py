@@ -5,6 +5,9 @@ from temporalio.api.failure.v1 import Failure
 
 from orceval_nb.keys import scrub
 
+FAILED_ATTEMPTS = 4
+"""After this many failures, an activity that would retry without end is given up."""
+
 _WRAPPERS = ("activity_failure_info", "child_workflow_execution_failure_info")
 
 
@@ -19,6 +22,11 @@ def root_cause(failure: Failure) -> str:
         if innermost:
             return scrub(", caused by ".join(lines)) or "It failed, and gave no reason."
         failure = failure.cause
+
+
+def retries_for_ever(activity: str, failures: int, cause: str) -> str:
+    """The message for an activity that was given up."""
+    return f"Activity {activity!r} failed {failures} times and would retry for ever: {cause}"
 
 
 def _line(failure: Failure) -> str:

@@ -30,12 +30,12 @@ from temporalio.worker import (
 
 from orceval_nb.equality import same
 from orceval_nb.temporal.decoding import one_or_many, value_of
+from orceval_nb.temporal.failures import FAILED_ATTEMPTS, retries_for_ever
 from orceval_nb.temporal.overrides import with_model
 from orceval_nb.temporal.protocol import GUARDED, MEMO_KEY, NOTE_ACTIVITY, Note, Orders, call_arguments
 from orceval_nb.values import Json, dumps, shown
 
 _Start = StartActivityInput | StartLocalActivityInput
-_LOCAL_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,10 @@ class _Guard(WorkflowOutboundInterceptor):
 
     def _model_for(self, activity: str) -> str | None:
         models = self._orders.models
-        return models.get(activity) if isinstance(models, dict) else models
+        if isinstance(models, dict):
+            return models.get(activity)
+        # "model" can mean a car's, so an activity that writes is changed only where it is named.
+        return models if activity in self._orders.readonly else None
 
     def _with_orders(self, memo: Mapping[str, Any]) -> dict[str, Any]:
         return {**memo, MEMO_KEY: dumps(self._orders)}
@@ -161,12 +164,12 @@ class _Guard(WorkflowOutboundInterceptor):
             return await self.next.start_local_activity(input)
         # A local activity's retries show nowhere on the server, so endless ones are ended here.
         try:
-            policy = RetryPolicy(maximum_attempts=_LOCAL_ATTEMPTS)
+            policy = RetryPolicy(maximum_attempts=FAILED_ATTEMPTS)
             return await self.next.start_local_activity(replace(input, retry_policy=policy))
         except (ActivityError, ApplicationError) as fault:
             cause = fault.cause if isinstance(fault, ActivityError) else fault
             if isinstance(cause, ApplicationError) and not cause.non_retryable:
-                why = f"Local activity {note.name!r} failed {_LOCAL_ATTEMPTS} times and would retry for ever: {cause}"
+                why = retries_for_ever(note.name, FAILED_ATTEMPTS, str(cause))
                 await self._refuse(structs.replace(note, activity_id=input.activity_id), why)
             raise
 
@@ -178,11 +181,12 @@ class _Guard(WorkflowOutboundInterceptor):
         elif note.name in self._orders.samples:
             note = structs.replace(note, answered_by="sample", result=self._orders.samples[note.name])
         else:
+            arguments = shown(call_arguments(note.arguments, self._names(note)))
             await self._refuse(
                 note,
-                f"Activity {note.name!r} is not readonly, so a dry run does not execute it, and the case has no "
-                f"recorded call with the arguments {shown(call_arguments(note.arguments, self._names(note)))}. "
-                "Give it an answer in samples=, list it in readonly= if it changes nothing, or run with live=True.",
+                f"Activity {note.name!r} is not readonly, so a dry run does not execute it, and the case "
+                f"has no recorded call with the arguments {arguments}. Give it an answer in samples=, "
+                "list it in readonly= if it changes nothing, or run with live=True.",
             )
         converter = workflow.payload_converter()
         try:
@@ -194,7 +198,8 @@ class _Guard(WorkflowOutboundInterceptor):
                 )[0]
             )
         except Exception as fault:
-            why = f"The {note.answered_by} for {note.name!r} does not fit its return type: {fault.__cause__ or fault}"
+            misfit = fault.__cause__ or fault
+            why = f"The {note.answered_by} for {note.name!r} does not fit its return type: {misfit}"
             await self._refuse(note, why)
         await self._write(note)
         if note.error:
@@ -229,8 +234,8 @@ class _Guard(WorkflowOutboundInterceptor):
     async def _refuse_dry(self, name: str, kind: str) -> NoReturn:
         await self._refuse(
             Note(name, kind, [], next(self._positions)),
-            f"A dry run does not send the {kind.replace('_', ' ')} {name!r}, which reaches outside this execution. "
-            "List it in readonly= if it changes nothing, or run with live=True.",
+            f"A dry run does not send the {kind.replace('_', ' ')} {name!r}, which reaches outside "
+            "this execution. List it in readonly= if it changes nothing, or run with live=True.",
         )
 
     async def _refuse(self, note: Note, why: str) -> NoReturn:

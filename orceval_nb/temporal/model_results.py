@@ -1,4 +1,4 @@
-"""What an activity's result says about a model call: its usage, its model, and the tools that it asked for."""
+"""What an activity's result says about a model call: its usage, model and requested tool calls."""
 
 from collections.abc import Iterator, Sequence
 
@@ -52,7 +52,7 @@ def _replies(value: Json, depth: int) -> Iterator[dict[str, Json]]:
 def requested_calls(result: Json) -> list[ToolCall] | None:
     """The tool calls in a model's raw reply, or None if the result is not one.
 
-    It reads chat completions (OpenAI, litellm), Responses (OpenAI Agents), Anthropic's and pydantic-ai's replies.
+    It reads the replies of litellm, OpenAI (chat, Responses and Agents), Anthropic and pydantic-ai.
     """
     if not isinstance(result, dict) or "usage" not in result:
         return None

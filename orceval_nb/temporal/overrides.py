@@ -34,7 +34,7 @@ def with_model(
     return None
 
 
-def _attributes(argument: object) -> dict[str, object]:
+def _attributes(argument: object) -> dict[str, Any]:
     return {field: getattr(argument, field) for field in MODEL_FIELDS if hasattr(argument, field)}
 
 
@@ -49,7 +49,7 @@ def _with_field(argument: Any, field: str, model: str) -> Any:
 
 
 def ignored(reported: str, override: str, replaced: str | None) -> bool:
-    """Whether a reply says that the replaced model made it. Providers add dates to names, and drop prefixes."""
+    """Whether a reply says that the replaced model made it. Providers add dates and drop prefixes."""
 
     def fit(model: str | None) -> int:
         name = (model or "").rpartition("/")[2]

@@ -24,13 +24,14 @@ INLINE_LIMIT = 2 * 1024 * 1024
 
 # Well under the limit, because one request of at most 4 MB can carry many payloads.
 _THRESHOLD = 128 * 1024
+_SHARE_A_FOLDER = f"set {FOLDER_VARIABLE} to a folder that this process and every worker share"
 
 
-def too_large(what: str, size: int) -> str:
+def too_large(what: str, size: int, way_out: str = _SHARE_A_FOLDER) -> str:
     """The message for a value that Temporal cannot take."""
     return (
-        f"{what} is {size / 1e6:.1f} MB, over Temporal's limit of 2 MiB for one payload. To pass larger values, "
-        f"set {FOLDER_VARIABLE} to a folder that this process and every worker share."
+        f"{what} is {size / 1e6:.1f} MB, over Temporal's limit of 2 MiB for one payload. To pass larger "
+        f"values, {way_out}."
     )
 
 

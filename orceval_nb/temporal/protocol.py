@@ -1,4 +1,4 @@
-"""What a run and the plugin on a worker tell each other. It all travels as JSON text, which any converter passes.
+"""What a run and the plugin on a worker tell each other. It is JSON text, which any converter passes.
 
 An execution that needs the plugin is started under a guarded type name, which only the plugin registers. A
 worker without the plugin therefore cannot run it at all, however workers come and go on the queue.

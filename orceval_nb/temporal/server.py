@@ -145,7 +145,7 @@ class EmbeddedServer:
         if size > MAX_HISTORY_BYTES and not self._needs_history():
             shutil.rmtree(history)
         history.mkdir(exist_ok=True)
-        # The last ports keep links and other users' clients working. Any port can be taken before it is bound.
+        # The last ports keep links and other users' clients working. A port can be taken meanwhile.
         for ports in ((last.port, last.ui_port) if last else (0, 0), (0, 0)):
             running = self._spawn(binary, *_free_ports(*ports))
             if _answers(running):

@@ -17,7 +17,7 @@ class Spans:
     """Workflow tasks that began and did not complete, whose work the history does not show."""
 
     def split(self, start: float, end: float) -> tuple[float, float, float]:
-        """The latency, the wait and the overhead in milliseconds, which add up to the time from start to end."""
+        """The latency, the wait and the overhead in milliseconds, which add up to the whole time."""
         working = _covered(self.working, start, end)
         or_retrying = _covered(self.working + self.retrying, start, end)
         or_queued = _covered(self.working + self.retrying + self.queued, start, end)

@@ -82,7 +82,7 @@ class _Tracer:
         return steps
 
     def usage_of(self, call: Call) -> tuple[Usage | None, str | None]:
-        """A call's own usage and model. A recorded answer cost nothing, and a parent repeats its steps' usage."""
+        """A call's own usage and model. A recorded answer cost nothing, and a parent repeats its steps'."""
         if call.note and call.note.answered_by != "tool":
             return None, None
         if any(usage_in(inner.result, [], None, {})[0] for inner in every_call(call)):
@@ -94,7 +94,7 @@ class _Tracer:
         return usage_in(call.result, call.arguments or [], model, self._prices)[0], model
 
     def _add_calls(self, call: Call, step: StepTrace) -> None:
-        # A model's raw reply is no tool call. The calls that it asks for are, whether or not activities make them.
+        # A model's raw reply is no tool call. Those that it asks for are, even if no activity makes them.
         requests = requested_calls(call.result)
         if requests is not None:
             for request in requests:

@@ -1,4 +1,4 @@
-"""Finds out why an open execution is stuck. Temporal retries without end, so that each cause looks like a timeout."""
+"""Finds out why an open execution is stuck. Left to Temporal, every cause looks like a timeout."""
 
 import asyncio
 import re
@@ -18,6 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from orceval_nb.temporal.decoding import cause_of
 from orceval_nb.temporal.events import attributes_of
+from orceval_nb.temporal.failures import FAILED_ATTEMPTS, retries_for_ever
 from orceval_nb.temporal.protocol import GUARDED
 
 NO_POLLER_SECONDS = 3
@@ -25,10 +26,10 @@ _SILENCE_SECONDS = 8
 # A later task is first kept some 10 seconds for the worker that ran the last one, though others are idle.
 _STICKY_SECONDS = 20
 _UNSTARTED_EVENTS = 2
-_FAILED_ATTEMPTS = 4
 _FAILING_SECONDS = 5
 _NOT_REGISTERED = re.compile(
-    "not registered|unable to find (workflow|activity) ?type|no such function is exported|unknown workflow type",
+    "not registered|unable to find (workflow|activity) ?type|"
+    "no such function is exported|unknown workflow type",
     re.I,
 )
 _PASSING = re.compile(r"rate.?limit|\b(429|503|529)\b|too many requests|overloaded", re.I)
@@ -53,9 +54,9 @@ def no_worker(queue: str, kind: str = "workflow") -> str:
 def needs_plugin(name: str, queue: str) -> str:
     """The message for a worker that does not know a guarded type."""
     return (
-        f"A dry run or a model override of {name!r} needs oe.Plugin() on every worker of task queue {queue!r}, "
-        "and one that answered lacks it. Add plugins=[oe.Plugin()] to the workers, or run with live=True and "
-        "without models=."
+        f"A dry run or a model override of {name!r} needs oe.Plugin() on every worker of task queue "
+        f"{queue!r}, and one of them lacks it. Add plugins=[oe.Plugin()] to the workers, or run with "
+        "live=True and without models=."
     )
 
 
@@ -139,8 +140,9 @@ class Watchdog:
             if root:
                 return Stuck(needs_plugin(name, info.task_queue), root)
             return Stuck(
-                f"Child workflow {name!r} was not run: no worker with oe.Plugin() has it on its task queue. Add the "
-                "plugin to its worker, or list the child in workflows= beside a class, or in readonly= to run it as it is."
+                f"Child workflow {name!r} was not run: no worker with oe.Plugin() has it on its task queue. "
+                "Add the plugin to its worker, or list the child in workflows= beside a class, or in "
+                "readonly= to run it as it is."
             )
         if task.state != PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
             return None
@@ -152,7 +154,7 @@ class Watchdog:
             poller.last_access_time.ToDatetime(UTC)
             for poller in await pollers_of(self._client, info.task_queue)
         ]
-        # A worker that has stopped stays listed. One that runs would have polled since the task was scheduled.
+        # A stopped worker stays listed. One that runs would have polled since the task was scheduled.
         patience = _STICKY_SECONDS if info.history_length > _UNSTARTED_EVENTS else _SILENCE_SECONDS
         silent = waited >= patience and all(poll < scheduled for poll in polls)
         pinned = info.versioning_info.versioning_override.pinned.version
@@ -185,13 +187,11 @@ class Watchdog:
             if activity.HasField("last_failure") and _is_endless(activity, description):
                 cause = await cause_of(activity.last_failure, self._client.data_converter)
                 failures = activity.attempt - 1
-                lasting = self._seen_for(*key, "failing") >= _FAILING_SECONDS and failures >= _FAILED_ATTEMPTS
+                lasting = self._seen_for(*key, "failing") >= _FAILING_SECONDS and failures >= FAILED_ATTEMPTS
                 if (lasting and not _PASSING.search(cause)) or (
                     failures > 1 and _NOT_REGISTERED.search(cause)
                 ):
-                    return Stuck(
-                        f"Activity {name!r} failed {failures} times and would retry for ever: {cause}"
-                    )
+                    return Stuck(retries_for_ever(name, failures, cause))
             elif (
                 activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
                 and activity.attempt == 1

@@ -15,9 +15,11 @@ from orceval_nb.temporal.protocol import IDENTITY_MARK, Inventory
 from orceval_nb.temporal.tracing import every_call
 from orceval_nb.temporal.watchdog import NO_POLLER_SECONDS, no_worker, pollers_of
 
+_NAMES_A_MODEL = "a parameter or field called model or model_name"
+
 
 async def plugin_is_likely(client: Client, queue: str) -> bool:
-    """Whether some recent worker of the queue had the plugin. A queue that had no worker at all is refused."""
+    """Whether some recent worker of the queue had the plugin. A queue with no worker is refused."""
     deadline = time.monotonic() + NO_POLLER_SECONDS
     while not (pollers := await pollers_of(client, queue)):
         if time.monotonic() > deadline:
@@ -34,12 +36,15 @@ def check_settings(target: Workflow, options: Options, inventory: Inventory) -> 
         raise not_found(
             f"The worker of task queue {target.task_queue!r}", "workflow", target.name, inventory.workflows
         )
-    if options.models and not options.live:
-        named = options.models if isinstance(options.models, dict) else ()
-        idle = next((name for name in named if name not in target.readonly), None)
-        if idle or not target.readonly:
+    if options.models and isinstance(options.models, str) and not target.readonly:
+        raise Error(
+            "One model name overrides the activities in readonly=, and this workflow lists none. List "
+            "those that call a model, or name them: models={activity: model}."
+        )
+    for name in options.models if isinstance(options.models, dict) and not options.live else ():
+        if name not in target.readonly:
             raise Error(
-                f"The model override would not take effect: a dry run does not execute {idle or 'any activity'} "
+                f"The model override would not take effect: a dry run does not execute {name!r} "
                 "unless it is listed in readonly=."
             )
 
@@ -47,25 +52,32 @@ def check_settings(target: Workflow, options: Options, inventory: Inventory) -> 
 def override_fault(workflow: Call, models: str | dict[str, str], inventory: Inventory) -> str | None:
     """Why a completed execution is no evidence about the overriding models, or None if it is."""
     activities = [call for call in every_call(workflow) if call.kind != "child_workflow"]
-    applied = set()
     for call in activities:
-        note, reported = call.note, reported_model(call.result)
-        if note and note.model:
-            applied.add(call.name)
-            if reported and ignored(reported, note.model, note.replaced_model):
-                return (
-                    f"{call.name!r} was given {note.model!r}, but its result says that {reported!r} answered."
-                )
-        elif isinstance(models, str) and (not note or note.answered_by == "tool"):
-            if usage_in(call.result, call.arguments or [], None, {})[0]:
-                return (
-                    f"{call.name!r} called a model, but has no parameter or field called model or model_name."
-                )
+        if fault := _call_fault(call, blanket=isinstance(models, str)):
+            return fault
+    applied = {call.name for call in activities if call.note and call.note.model}
     if isinstance(models, str):
-        return (
-            None if applied else "no activity that ran has a parameter or field called model or model_name."
-        )
+        return None if applied else f"no readonly activity that ran has {_NAMES_A_MODEL}."
     # A known activity may lie on a branch that this case does not take.
     known = inventory.activities.keys() | applied
     unknown = next((name for name in models if name not in known), None)
     return str(not_found("the workflow", "activity", unknown, sorted(known))) if unknown else None
+
+
+def _call_fault(call: Call, blanket: bool) -> str | None:
+    note, reported = call.note, reported_model(call.result)
+    if call.status != "completed" or (note and note.answered_by != "tool"):
+        return None
+    used_a_model = usage_in(call.result, call.arguments or [], None, {})[0] is not None
+    if not (note and note.model):
+        if blanket and used_a_model:
+            return f"{call.name!r} called a model, but is not in readonly= or lacks {_NAMES_A_MODEL}."
+        return None
+    if reported and ignored(reported, note.model, note.replaced_model):
+        return f"{call.name!r} was given {note.model!r}, but its result says that {reported!r} answered."
+    if blanket and not used_a_model:
+        return (
+            f"{call.name!r} was given {note.model!r} as its model, but reports no usage, so it may mean "
+            "another kind of model. Name the activities to override: models={activity: model}."
+        )
+    return None

@@ -38,6 +38,7 @@ from orceval_nb.values import Json, dumps, encode, shown
 _SERVER_MARGIN = timedelta(seconds=10)
 _PROBE_SECONDS = 20
 _STOP_SECONDS = 5
+_THEIR_STORAGE = "give the workflow and its worker one data converter with external storage"
 
 
 class WorkflowExecutor:
@@ -95,7 +96,7 @@ class WorkflowExecutor:
             arguments = self._arguments(input)
             memo = {MEMO_KEY: self._orders(recorded_calls)} if self._guarded else None
             if not self._client.data_converter.external_storage:
-                _check_size(arguments, memo)
+                _check_size(arguments, memo, ours=self._worker is not None)
         except Error as fault:
             return Trace(input, status="failed", error=str(fault), target=target.name)
         try:
@@ -144,7 +145,7 @@ class WorkflowExecutor:
         if not writers and not fetched.spans.unfinished_tasks and fetched.whole:
             return None
         what = repr(writers[-1]) if writers else "a local activity"
-        why = f"outcome unknown: the run was interrupted, and {what} may have started. It is not run again unasked."
+        why = f"outcome unknown: the run was interrupted, and {what} may have started."
         return structs.replace(trace, status="failed", error=why)
 
     async def close(self) -> None:
@@ -184,7 +185,7 @@ class WorkflowExecutor:
     async def _run(
         self, workflow_id: str, name: str, arguments: list[Json], memo: dict[str, str] | None, timeout: float
     ) -> tuple[str, Stuck] | None:
-        """Start an execution and wait for it to close. If we had to stop it: the status to report, and why."""
+        """Start an execution and wait for it to close. If we had to stop it: its status, and why."""
         deployment, _, build_id = (self._target.version or "").partition(".")
         pin = PinnedVersioningOverride(WorkerDeploymentVersion(deployment, build_id)) if build_id else None
         watchdog = Watchdog(self._client, workflow_id)
@@ -248,11 +249,10 @@ class WorkflowExecutor:
         parameters = _parameters(self._inventory.activities, recorded_calls)
         trace = traced(fetched.workflow, fetched.spans, self._options.prices, parameters)
         trace = structs.replace(trace, workflow_id=workflow_id, url=self._connection.url(workflow_id))
-        if self._options.models and trace.status == "completed":
-            if fault := override_fault(fetched.workflow, self._options.models, self._inventory):
-                return structs.replace(
-                    trace, status="failed", error=f"The model override did not take effect: {fault}"
-                )
+        models = self._options.models if trace.status == "completed" else None
+        if models and (fault := override_fault(fetched.workflow, models, self._inventory)):
+            error = f"The model override did not take effect: {fault}"
+            return structs.replace(trace, status="failed", error=error)
         return trace
 
     def _failed(self, workflow_id: str, input: Json, error: str) -> Trace:
@@ -270,14 +270,14 @@ def _client_for(connection: Connection, target: Workflow) -> Client:
     return connection.client_with(converter)
 
 
-def _check_size(arguments: list[Json], memo: dict[str, str] | None) -> None:
+def _check_size(arguments: list[Json], memo: dict[str, str] | None, ours: bool) -> None:
     for what, value in (("The input", arguments), ("The list of recorded calls and samples", memo)):
         if (size := len(encode(value))) > INLINE_LIMIT:
-            raise Error(too_large(what, size))
+            raise Error(too_large(what, size) if ours else too_large(what, size, _THEIR_STORAGE))
 
 
 def _parameters(known: Parameters, recorded_calls: Sequence[ToolCall]) -> Parameters:
-    """Parameter names that give calls the form in which the case captured them, so that its expected calls fit."""
+    """Parameter names that give calls the form which the case captured, so that its expected calls fit."""
     parameters = dict(known)
     for call in recorded_calls:
         if isinstance(arguments := call.get("arguments"), list):

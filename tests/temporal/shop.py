@@ -65,7 +65,15 @@ async def ask(question: str, model: str = "big") -> dict:
 
 
 @activity.defn
+async def order_car(car: dict) -> str:
+    act(f"order {car['model']}")
+    return "ordered"
+
+
+@activity.defn
 def misbehave(how: str) -> None:
+    if how == "leak":
+        raise ApplicationError(f"bad key {os.environ['SHOP_API_KEY']}", non_retryable=True)
     if how == "hang":
         time.sleep(3600)
     raise KeyError("no such sku")
@@ -98,11 +106,10 @@ class Refund:
 class Countdown:
     @workflow.run
     async def run(self, left: int, sent: list[str]) -> list[str]:
-        if not left:
-            return sent
-        workflow.continue_as_new(
-            args=[left - 1, [*sent, await workflow.execute_activity(mail, "all", **SOON)]]
-        )
+        if left:
+            sent.append(await workflow.execute_activity(mail, "all", **SOON))
+            workflow.continue_as_new(args=[left - 1, sent])
+        return sent
 
 
 @workflow.defn
@@ -119,7 +126,9 @@ class Errand:
         match what:
             case "bug":
                 return {}["total"]
-            case "fail" | "hang":
+            case "car":
+                return await workflow.execute_activity(order_car, {"model": "T"}, **SOON)
+            case "fail" | "hang" | "leak":
                 return await workflow.execute_activity(misbehave, what, retry_policy=QUICKLY, **SOON)
             case "fail locally":
                 return await workflow.execute_local_activity(misbehave, what, **SOON)
@@ -173,7 +182,7 @@ class Reversed(PayloadCodec):
         ]
 
 
-ACTIVITIES = [look_up, pay, audit, mail, ask, misbehave]
+ACTIVITIES = [look_up, pay, audit, mail, ask, order_car, misbehave]
 WORKFLOWS = [Refund, Notify, Countdown, Answer, Errand]
 
 

@@ -199,21 +199,53 @@ def test_a_model_override_reaches_the_activity_and_is_priced(ws, target, models)
 @pytest.mark.parametrize(
     ("models", "cause"),
     [
-        ("small", "no activity that ran has"),
+        ("small", "no readonly activity"),
         ({"mail": "small"}, "no parameter"),
         ({"male": "small"}, "'male'"),
     ],
 )
 def test_an_override_that_takes_no_effect_is_an_error(engine, models, cause):
-    [trace] = traces(engine, from_a_class("Notify"), ["a"], live=True, models=models)
+    [trace] = traces(engine, from_a_class("Notify", readonly=["mail"]), ["a"], live=True, models=models)
     assert trace.status == "failed"
     assert "did not take effect" in trace.error
     assert cause in trace.error
 
 
 def test_an_override_of_an_activity_that_a_dry_run_skips_is_refused(engine):
-    with pytest.raises(oe.Error, match="does not execute ask"):
+    with pytest.raises(oe.Error, match="does not execute 'ask'"):
         traces(engine, from_a_class("Answer"), ["a"], models={"ask": "small"})
+
+
+def test_one_model_name_never_changes_what_a_writing_activity_is_given(engine, effects):
+    [trace] = traces(engine, from_a_class("Errand", readonly=["ask"]), ["car"], live=True, models="small")
+    assert (trace.status, effects()) == ("failed", ["order T"])
+    [trace] = traces(engine, from_a_class("Errand", readonly=["order_car"]), ["car"], models="small")
+    assert "may mean another kind of model" in trace.error
+
+
+def test_the_plugin_on_a_worker_without_activities_leaves_them_to_their_own_worker(engine, effects):
+    async def run_on_split_workers():
+        client, queue = (await engine.connect()).client, uuid.uuid4().hex
+        light = {"workflow_runner": UnsandboxedWorkflowRunner(), "plugins": [oe.Plugin()]}
+        target = oe.Workflow("Notify", task_queue=queue, samples=SAMPLES)
+        async with Worker(client, task_queue=queue, workflows=[shop.Notify], **light):
+            dry = await (await engine.prepare(target, Options())).execute(uuid.uuid4().hex, "dry", ())
+            pollers = await watchdog.pollers_of(client, queue, "activity")
+            async with Worker(client, task_queue=queue, activities=[shop.mail]):
+                executor = await engine.prepare(target, Options(live=True))
+                return dry.output, pollers, (await executor.execute(uuid.uuid4().hex, "live", ())).output
+
+    assert background.wait(run_on_split_workers()) == ("pretend", [], "sent")
+    assert effects() == ["mail live"]
+
+
+def test_a_key_in_an_activitys_error_stays_out_of_the_history(engine, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "sk-not-a-real-key-0123456789")
+    [trace] = traces(engine, from_a_class("Errand"), ["leak"], live=True)
+    handle = background.wait(engine.connect()).client.get_workflow_handle(trace.workflow_id)
+    history = background.wait(handle.fetch_history()).to_json()
+    assert "bad key" in trace.error
+    assert "0123456789" not in history
 
 
 def test_a_workers_own_converter_is_used_and_its_lack_is_named(ws, effects):
@@ -326,6 +358,11 @@ def test_an_execution_that_closed_by_itself_is_recovered_and_a_forgotten_one_is_
 def test_an_input_past_the_limit_is_an_error_that_names_it(engine):
     [trace] = traces(engine, on_its_worker("Errand"), ["x" * 3_000_000], live=True)
     assert "limit of 2 MiB" in trace.error
+
+
+def test_five_megabytes_pass_on_a_cluster_with_a_shared_folder(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCEVAL_PAYLOADS", str(tmp_path / "shared"))
+    assert traces(engine, from_a_class("Errand"), ["x" * 5_000_000])[0].output == 5_000_000
 
 
 def test_five_megabytes_pass_on_the_embedded_server(embedded_ws):
