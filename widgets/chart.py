@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import anywidget
 import traitlets
 
-from orceval_nb.widgets.controls import set_visible
-from orceval_nb.widgets.rendering import static
+from .controls import set_visible
+from .rendering import static
 
 if TYPE_CHECKING:
     from orceval_nb.views.plotting import Figure

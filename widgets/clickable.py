@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import anywidget
 import traitlets
-from markupsafe import escape
+from markupsafe import Markup, escape
 
-from orceval_nb.widgets.controls import set_visible, text_of
-from orceval_nb.widgets.rendering import render, static
+from .controls import set_visible, text_of
+from .rendering import render, static
 
 
 class Clickable(anywidget.AnyWidget):
@@ -67,6 +67,7 @@ class Table(Clickable):
         on_pick: Callable[[Any], object],
         *,
         on_sort: Callable[[str], object] | None = None,
+        on_action: Callable[[str], object] | None = None,
         empty: object = "",
         height: int | None = None,
     ) -> None:
@@ -77,7 +78,7 @@ class Table(Clickable):
         self.order: tuple[str | None, bool] = (None, False)
         """The `sort` of the column that is marked as sorted, and whether it descends."""
         self.empty = empty
-        self._on_sort, self._height = on_sort, height
+        self._on_sort, self._on_action, self._height = on_sort, on_action, height
         self._keys: dict[str, Hashable] = {}
 
     def fill(self, rows: Mapping[Any, Sequence[object]]) -> None:
@@ -102,6 +103,18 @@ class Table(Clickable):
             self.pick(self._keys[key])
         elif self._on_sort and key.startswith("sort "):
             self._on_sort(key.removeprefix("sort "))
+        elif key.startswith("do "):
+            self.act(key.removeprefix("do "))
+
+    def act(self, key: str) -> None:
+        """Do what a click on a cell's `action` does."""
+        if self._on_action:
+            self._on_action(key)
+
+
+def action(label: str, key: str, name: str = "") -> Markup:
+    """A button inside a table's cell, which calls its `on_action(key)`. `name` is for screen readers."""
+    return render("controls.html", "action", label, key, name)
 
 
 class Tabs(Clickable):
@@ -129,3 +142,17 @@ class Tabs(Clickable):
         """Do what a click on that choice does."""
         self.select(key)
         super().pick(key)
+
+
+class Pager(Clickable):
+    """Which rows are shown, and buttons that call `on_pick` with the number of another page."""
+
+    number = 1
+
+    def fill(self, number: int, size: int, total: int) -> None:
+        """Show page `number`, from 1. A single page needs no pager."""
+        self.number = number
+        self.show(render("controls.html", "pager", number, size, total) if total > size else "")
+
+    def _clicked(self, key: str) -> None:
+        self.pick(self.number + int(key))

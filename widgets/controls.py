@@ -1,13 +1,15 @@
 """Boxes that close what they replace, HTML that escapes, and labelled inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import ipywidgets
 from markupsafe import Markup
 
+from orceval_nb.errors import Error
 from orceval_nb.views.markup import stack
-from orceval_nb.widgets.rendering import render
+
+from .rendering import render
 
 Widget: TypeAlias = Any
 """An `ipywidgets.Widget`, which has no types to check."""
@@ -115,6 +117,25 @@ def field(label: str, control: Widget, hint: str = "") -> Stack:
 def search_box(placeholder: str) -> Widget:
     """A text input for searching, named by its placeholder."""
     return ipywidgets.Text(placeholder=placeholder, _dom_classes=["oe-search"])
+
+
+def dollars(control: Widget) -> float | None:
+    """The amount in a text input, or None if it is blank."""
+    text = control.value.strip().removeprefix("$")
+    try:
+        return float(text) if text else None
+    except ValueError:
+        raise Error(f"{control.value!r} is not an amount of dollars. Write it like 2.50.") from None
+
+
+def offer(control: Widget, options: Mapping[str, object], chosen: object = None) -> None:
+    """Set a dropdown's labels and values. It takes `chosen`, else keeps its value, else takes the first."""
+    values = list(options.values())
+    value = next((each for each in (chosen, control.value) if each is not None and each in values), None)
+    if list(control.options) != list(options.items()):
+        control.options = list(options.items())
+    if values:
+        control.index = 0 if value is None else values.index(value)
 
 
 def heading(title: str, note: str = "") -> Markup:

@@ -9,9 +9,9 @@ from typing import Final
 import anywidget
 import ipywidgets
 
-from orceval_nb.widgets.controls import Row
-from orceval_nb.widgets.panel import Panel
-from orceval_nb.widgets.rendering import static
+from .controls import Row
+from .panel import Panel
+from .rendering import static
 
 REPORTS: Final = {
     "HTML report": ".html",

@@ -1,7 +1,9 @@
 """What every panel has: a place for errors and questions, work off the kernel's thread, and a selection."""
 
 import contextlib
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Final, Literal, ParamSpec, Self, TypeVar
 
@@ -9,18 +11,22 @@ import anywidget
 import ipywidgets
 import traitlets
 
-from orceval_nb import keys, widgets
+from orceval_nb import keys
 from orceval_nb.errors import Error, describe, not_found
 from orceval_nb.values import clip
 from orceval_nb.views.markup import ROOT_CLASSES, asset
-from orceval_nb.widgets.clickable import Clickable
-from orceval_nb.widgets.controls import Stack, Widget, set_visible, visible_within
-from orceval_nb.widgets.rendering import render, static
+
+from .clickable import Clickable
+from .controls import Stack, Widget, set_visible, visible_within
+from .rendering import render, static
 
 if TYPE_CHECKING:
+    from orceval_nb.running.batch import Batch
+    from orceval_nb.running.run import Run
     from orceval_nb.workspace import Workspace
 
 P = ParamSpec("P")
+T = TypeVar("T")
 PanelT = TypeVar("PanelT", bound="Panel")
 
 PLACES: Final = {
@@ -35,6 +41,9 @@ PLACES: Final = {
     "assistant": ("Assistant", "AssistantPanel"),
 }
 """Where a panel can send its user: each place's title and class."""
+
+DRAWING: Final = threading.RLock()
+"""Held by whatever changes a panel: clicks, progress and finished work come on different threads."""
 
 _TICK_SECONDS: Final = 0.5
 
@@ -63,9 +72,8 @@ class Panel(Stack):
         self.body = Stack()
         self._detour = Stack()
         self._confirmed: Callable[[], object] | None = None
-        self._working = threading.Lock()
-        self._followers: dict[Callable[[], bool], threading.Thread] = {}
-        self._following = threading.Lock()
+        self.busy = False
+        self._followed: set[Callable[[], bool]] = set()
         self._closed = threading.Event()
         theme = Theme(_dom_classes=["oe-hidden"])
         super().__init__(theme, self.notice, self.body, self._detour, classes=" ".join(ROOT_CLASSES))
@@ -100,11 +108,16 @@ class Panel(Stack):
         set_visible(self.body, False)
         panel.guarded(panel.visit)(**what)
 
+    def announce(self, work: "Run | Batch") -> None:
+        """Have the dashboard, if there is one, keep this work in sight in its status banner."""
+        if self.parent is not None:
+            self.parent.announce(work)
+
     def build(self, place: str) -> "Panel":
         """A new panel for one of `PLACES`."""
         if place not in PLACES:
             raise not_found("The workbench", "panel", place, PLACES)
-        panel: Panel = getattr(widgets, PLACES[place][1])(self.ws)
+        panel: Panel = getattr(sys.modules[__package__], PLACES[place][1])(self.ws)
         return self.adopt(panel)
 
     def _come_back(self) -> None:
@@ -122,12 +135,23 @@ class Panel(Stack):
         self._post(render("controls.html", "question", title, text, label))
         self._confirmed = action
 
+    def confirm_if_live(self, live: bool, what: str, action: Callable[[], object]) -> None:
+        """Call an action that runs `what`: at once if it is dry, and once the user agrees if it is live."""
+        if live:
+            warning = (
+                "Tools that write will really run, once for every row. What they do cannot be undone here."
+            )
+            self.confirm(f"Run {what} live?", warning, "Yes, run live", action)
+        else:
+            action()
+
     def answer(self, yes: bool) -> None:
         """Answer the question that is being asked, or dismiss the message."""
-        action = self._confirmed
-        self._post()
-        if yes and action:
-            self.guarded(action)()
+        with DRAWING:
+            action = self._confirmed
+            self._post()
+            if yes and action:
+                self.guarded(action)()
 
     def _post(self, markup: str = "") -> None:
         self.error = self._confirmed = None
@@ -149,9 +173,9 @@ class Panel(Stack):
         """A callback that clears the last message or question, and shows any error of its own."""
 
         def call(*values: P.args, **named: P.kwargs) -> None:
-            if not self.busy:
-                self._post()
-            with self.showing_errors():
+            with DRAWING, self.showing_errors():
+                if not self.busy:
+                    self._post()
                 action(*values, **named)
 
         return call
@@ -173,30 +197,31 @@ class Panel(Stack):
         control.observe(lambda _: self.guarded(action)(), "value")
         return control
 
-    @property
-    def busy(self) -> bool:
-        """Whether work given to `start` is under way."""
-        return self._working.locked()
+    def start(self, label: str, work: Callable[[], T], then: Callable[[T], object] | None = None) -> None:
+        """Do slow work on a thread, with any `label` shown meanwhile, and give `then` its result.
 
-    def start(self, label: str, work: Callable[[], object]) -> None:
-        """Do slow work on a thread, with `label` shown meanwhile. While the panel is busy, it is ignored."""
-        if not self._working.acquire(blocking=False):
-            return
-        waiting = render("controls.html", "working", label)
-        self._post(waiting)
-        self.add_class("oe-busy")
+        While the panel is `busy` with such work, this does nothing.
+        """
+        waiting = render("controls.html", "working", label) if label else ""
 
         def finish() -> None:
-            try:
-                with self.showing_errors():
-                    work()
+            results = []
+            with self.showing_errors():
+                results.append(work())
+            with DRAWING, self.showing_errors():
+                self.busy = False
+                self.remove_class("oe-busy")
                 if self.notice.html == waiting:
                     self._post()
-                self.remove_class("oe-busy")
-            finally:
-                self._working.release()
+                if results and then and not self._closed.is_set():
+                    then(results[0])
 
-        threading.Thread(target=finish, daemon=True).start()
+        with DRAWING:
+            if not self.busy:
+                self.busy = True
+                self._post(waiting)
+                self.add_class("oe-busy")
+                threading.Thread(target=finish, daemon=True).start()
 
     def follow(self, update: Callable[[], bool]) -> None:
         """Call `update` twice a second, on a thread, until it returns False or the panel closes."""
@@ -204,27 +229,28 @@ class Panel(Stack):
         def tick() -> None:
             going = True
             while going and not self._closed.wait(_TICK_SECONDS):
-                with self._following:
+                with DRAWING:
                     going = False
                     with self.showing_errors():
                         going = update()
                     if not going:
-                        del self._followers[update]
+                        self._followed.remove(update)
 
-        with self._following:
-            if update not in self._followers:
-                self._followers[update] = threading.Thread(target=tick, daemon=True)
-                self._followers[update].start()
+        with DRAWING:
+            if update not in self._followed:
+                self._followed.add(update)
+                threading.Thread(target=tick, daemon=True).start()
 
     def wait(self) -> Self:
         """Wait until this panel and those inside it have finished their work and show its end."""
-        while waiting := [each for each in visible_within(self) if isinstance(each, Panel) and each._active]:
-            waiting[0]._closed.wait(0.02)
+        while self._is_at_work():
+            time.sleep(0.02)
         return self
 
-    @property
-    def _active(self) -> bool:
-        return not self._closed.is_set() and (self.busy or bool(self._followers))
+    def _is_at_work(self) -> bool:
+        with DRAWING:
+            panels = (each for each in visible_within(self) if isinstance(each, Panel))
+            return any((each.busy or each._followed) and not each._closed.is_set() for each in panels)
 
     def press(self, label: str) -> Self:
         """Click the first visible, enabled button of that label, and wait for what it starts."""

@@ -1,0 +1,187 @@
+"""A run's cases a page at a time: filtered, searched and sorted, without loading the run's text."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+import polars as pl
+
+from orceval_nb.analysis.tables import COUNTED, status_counts
+from orceval_nb.errors import Error, not_found
+
+if TYPE_CHECKING:
+    from orceval_nb.analysis.comparison import Comparison
+    from orceval_nb.store import StoredRun
+
+PAGE_SIZE: Final = 15
+LONGEST_TEXT: Final = 300
+
+_MEASURES: Final = ("score", "latency_ms", "cost_usd")
+_TEXTS: Final = ("input", "expected", "actual_output", "reason", "error")
+_WORST_FIRST: Final = {"error": 0, "fail": 1, "unchecked": 2, "pass": 3}
+_FILTERS: Final = {
+    "all": pl.lit(True),
+    "pass": pl.col("passed") == pl.col("repeats"),
+    "fail": pl.col("failed") > 0,
+    "error": pl.col("errors") > 0,
+    "unchecked": pl.col("unchecked") > 0,
+    "inconsistent": pl.col("passed").is_between(0, "repeats", closed="none"),
+}
+_CHANGE_FILTERS: Final = {
+    "all": pl.lit(True),
+    "changed": pl.col("change").is_in(["regressed", "improved"]),
+    **{change: pl.col("change") == change for change in ("regressed", "improved", "changed_test", "added")},
+}
+_ORDERS: Final = {
+    "status": pl.col("passed") / pl.col("repeats"),
+    **{name: pl.col(name) for name in ("position", "case_id", *_MEASURES)},
+}
+
+
+class Page(NamedTuple):
+    """One page of what matched. `number` counts from 1."""
+
+    cases: pl.DataFrame
+    matched: int
+    number: int
+    pages: int
+
+
+class Browser:
+    """The cases of a run as it stands now. With a comparison, each also has its `change`.
+
+    A case is shown by its worst repeat, with its counts and its mean score, latency and cost.
+    """
+
+    def __init__(self, run: "StoredRun", comparison: "Comparison | None" = None) -> None:
+        self.run, self.comparison = run, comparison
+        self._rows = run.scan()
+        self._filters = _FILTERS if comparison is None else _CHANGE_FILTERS
+        self._last_search: tuple[tuple[str, str | None], pl.DataFrame] | None = None
+
+    @cached_property
+    def _index(self) -> pl.DataFrame:
+        if self.run.manifest.repeat == 1:  # Each row is a case already, and grouping is slow.
+            flags = {name: (pl.col("status") == status).cast(pl.Int32) for name, status in COUNTED.items()}
+            cases = self._rows.select("position", "case_id", *_MEASURES, **flags, repeats=pl.lit(1))
+        else:
+            cost = pl.col("cost_usd")
+            cases = self._rows.group_by("position").agg(
+                pl.col("case_id").first(),
+                pl.col("score", "latency_ms").mean(),
+                pl.when(~(pl.col("used_model") & cost.is_null()).any()).then(cost.mean()).alias("cost_usd"),
+                *status_counts(),
+                repeats=pl.len(),
+            )
+        if self.comparison is not None:
+            changes = self.comparison.table.select("case_id", "change", "baseline_passed", "baseline_repeats")
+            cases = cases.join(changes.lazy(), on="case_id")
+        return cases.sort("position").collect()
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How many cases each value of `show` keeps."""
+        sums = (pl.len() if name == "all" else keep.sum() for name, keep in self._filters.items())
+        counts = self._index.select(each.alias(name) for name, each in zip(self._filters, sums, strict=True))
+        return counts.row(0, named=True)
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """Every tag, in order."""
+        return (
+            self._rows.select(pl.col("tags").explode().drop_nulls().unique().sort())
+            .collect()["tags"]
+            .to_list()
+        )
+
+    def page(
+        self,
+        number: int = 1,
+        *,
+        show: str = "all",
+        search: str = "",
+        tag: str | None = None,
+        sort: str = "position",
+        descending: bool = False,
+        size: int = PAGE_SIZE,
+        holding: str | None = None,
+    ) -> Page:
+        """A page of cases, with long text cut short. A number past either end gives the page at that end.
+
+        Args:
+            show: all, pass (every repeat), fail, error, unchecked (any repeat) or inconsistent. With a
+                comparison: all, changed, regressed, improved, changed_test or added.
+            search: Text to find, in any case, in the id, input, expectation, output, reason or error.
+            sort: position, case_id, status, score, latency_ms or cost_usd. What is unknown comes last.
+            holding: A case id. If it matches, its page is given in place of `number`.
+        """
+        if show not in self._filters:
+            raise not_found("A run's table", "filter", show, self._filters)
+        if sort not in _ORDERS:
+            raise not_found("A run's table", "order", sort, _ORDERS)
+        if size < 1:
+            raise Error(f"A page holds 1 case or more, not {size!r}.")
+        cases = self._found(search.strip(), tag).filter(self._filters[show])
+        if descending or sort != "position":
+            cases = cases.sort(_ORDERS[sort], descending=descending, nulls_last=True, maintain_order=True)
+        if holding is not None and (place := cases["case_id"].index_of(holding)) is not None:
+            number = place // size + 1
+        pages = max(1, math.ceil(len(cases) / size))
+        number = min(max(number, 1), pages)
+        return Page(self._described(cases.slice((number - 1) * size, size)), len(cases), number, pages)
+
+    def repeats(self, case_id: str) -> pl.DataFrame:
+        """Each row of one case, with long text cut short."""
+        rows = self._rows.filter(case_id=case_id).select("repeat", "status", *_MEASURES, _cut(*_TEXTS))
+        return rows.sort("repeat").collect()
+
+    def _found(self, search: str, tag: str | None) -> pl.DataFrame:
+        if not search and tag is None:
+            return self._index
+        if self._last_search is None or self._last_search[0] != (search, tag):
+            rows = self._rows if tag is None else self._rows.filter(pl.col("tags").list.contains(tag))
+            if search:
+                holds = pl.col("case_id", *_TEXTS).str.contains(f"(?i){pl.escape_regex(search)}")
+                rows = rows.filter(pl.any_horizontal(holds))
+            found = rows.select("position").collect()["position"]
+            self._last_search = (search, tag), self._index.filter(pl.col("position").is_in(found.implode()))
+        return self._last_search[1]
+
+    def _described(self, cases: pl.DataFrame) -> pl.DataFrame:
+        rows = _at(self._rows, cases["position"].to_list())
+        rows = rows.select("position", "repeat", "status", "critical", _cut(*_TEXTS)).collect()
+        described = cases.join(
+            _telling(rows, cases, "position", "improved"), on="position", maintain_order="left"
+        )
+        if self.comparison is None:
+            return described
+        before = self.comparison.baseline.scan().filter(pl.col("case_id").is_in(cases["case_id"].to_list()))
+        rows = before.select("case_id", "repeat", "status", _cut("actual_output")).collect()
+        outputs = _telling(rows, cases, "case_id", "regressed").select(
+            "case_id", baseline_output="actual_output"
+        )
+        return described.join(outputs, on="case_id", how="left", maintain_order="left")
+
+
+def _telling(rows: pl.DataFrame, cases: pl.DataFrame, key: str, best_if: str) -> pl.DataFrame:
+    """The worst repeat of each case, or the best where its change is `best_if`."""
+    rank = pl.col("status").replace_strict(_WORST_FIRST, return_dtype=pl.Int8)
+    if "change" in cases:
+        rank = (
+            pl.when(pl.col(key).is_in(cases.filter(change=best_if)[key].implode()))
+            .then(-rank)
+            .otherwise(rank)
+        )
+    return rows.sort(rank, "repeat").unique(key, keep="first")
+
+
+def _cut(*columns: str) -> pl.Expr:
+    return pl.col(*columns).str.slice(0, LONGEST_TEXT)
+
+
+def _at(rows: pl.LazyFrame, positions: Sequence[int]) -> pl.LazyFrame:
+    # The range lets Parquet skip whole groups of rows.
+    position = pl.col("position")
+    within = position.is_between(min(positions, default=0), max(positions, default=0))
+    return rows.filter(within & position.is_in(positions))

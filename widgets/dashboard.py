@@ -1,0 +1,90 @@
+"""The shell that holds every panel."""
+
+from typing import TYPE_CHECKING, Any
+
+from orceval_nb.running.batch import Batch
+from orceval_nb.running.run import Run
+
+from .clickable import Tabs
+from .controls import Row, Stack, set_visible
+from .panel import DRAWING, PLACES, Panel
+from .rendering import render
+from .status import StatusBanner
+
+if TYPE_CHECKING:
+    from orceval_nb.workspace import Workspace
+
+
+class Dashboard(Panel):
+    """The whole workbench. `panel` is the one that is open, and `selection` is what is open in it.
+
+    `go("runs", run=run)` opens something from Python.
+    """
+
+    def __init__(self, ws: "Workspace") -> None:
+        super().__init__(ws)
+        self.panels: dict[str, Panel] = {}
+        self._place = "runs"
+        self.tabs = Tabs({place: title for place, (title, _) in PLACES.items()}, self._pick_tab)
+        self.status = StatusBanner(self._show_work)
+        self._pages = Stack()
+        bar = Row(render("runs.html", "brand", ws.path.name), self.tabs, classes="oe-top")
+        self.body.show(bar, Stack(self.status, self._pages, classes="oe-page"))
+        self.add_class("oe-shell")
+        self.go("runs")
+
+    @property
+    def panel(self) -> Panel:
+        """The panel that is open."""
+        return self.panels[self._place]
+
+    def go(self, place: str, **what: Any) -> None:
+        """Open runs, launch, batch, datasets, evaluators, executions, studies, gates or assistant."""
+        self.guarded(self._go)(place, what)
+        self.tabs.select(self._place)
+
+    def refresh(self) -> None:
+        """Read the workspace again."""
+        self.go(self._place)
+
+    def announce(self, work: Run | Batch) -> None:
+        """Keep this work in sight in the status banner."""
+        with DRAWING:
+            self.status.add(work)
+            self.follow(self.status.update)
+
+    def _pick_tab(self, place: str) -> None:
+        if place == "assistant" and self._place != place:
+            self.go(place, **self.selection)
+        elif place == self._place == "runs":
+            self.go(place, run=None)
+        else:
+            self.go(place)
+
+    def _go(self, place: str, what: dict[str, Any]) -> None:
+        is_new = place not in self.panels
+        if is_new:
+            self.panels[place] = self.build(place)
+            self.panels[place].observe(lambda _: self._mirror(), "selection")
+            self._pages.show(*self.panels.values())
+        self._place, panel = place, self.panels[place]
+        for each in self.panels.values():
+            set_visible(each, each is panel)
+        if not is_new:
+            with panel.showing_errors():
+                panel.refresh()
+        if what:
+            panel.guarded(panel.visit)(**what)
+            self.tabs.reveal()
+        self._mirror()
+
+    def _mirror(self) -> None:
+        with DRAWING:
+            self.selection = self.panel.selection
+            self.status.look_at(list(self.selection.values()))
+
+    def _show_work(self, work: Run | Batch) -> None:
+        if isinstance(work, Batch):
+            self.go("batch")
+        else:
+            self.go("runs", run=work)

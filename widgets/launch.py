@@ -1,0 +1,262 @@
+"""Starting a run."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, Final
+
+import ipywidgets
+
+from orceval_nb.analysis.tables import counted
+from orceval_nb.errors import Error
+from orceval_nb.evaluators import Evaluator, from_spec
+from orceval_nb.running.plan import Settings
+from orceval_nb.values import clip
+
+from .controls import (
+    Box,
+    Html,
+    Row,
+    Stack,
+    Widget,
+    dollars,
+    empty_state,
+    field,
+    heading,
+    offer,
+    set_visible,
+)
+from .forecast import ForecastPanel
+from .launch_target import TargetForm
+from .panel import Panel
+from .rendering import render
+
+if TYPE_CHECKING:
+    from orceval_nb.running.run import Run
+    from orceval_nb.store import Manifest
+    from orceval_nb.workspace import Workspace
+
+_WHICH: Final = {
+    "All enabled cases": "all",
+    "Those with a tag": "tag",
+    "A sample": "sample",
+    "Listed ids": "ids",
+}
+_DEFAULTS: Final = Settings()
+
+
+class LaunchPanel(Panel):
+    """A form for `ws.evaluate`. `arguments()` is what it would be given, and `selection` has the `run`."""
+
+    def __init__(self, ws: "Workspace") -> None:
+        super().__init__(ws)
+        self._filling = True
+        self._latest: list[Manifest] = []
+        self._copied: list[Evaluator] = []
+        self._evaluators: dict[str, Evaluator] = {}
+        self.checks: dict[str, Widget] = {}
+        self.forecast = self.adopt(ForecastPanel(ws, self.arguments)).add_class("oe-grow")
+        self.target = TargetForm(self, self._changed)
+        self.dataset, self.tag = ipywidgets.Dropdown(), ipywidgets.Dropdown()
+        self.which = ipywidgets.Dropdown(options=_WHICH)
+        self.sample = ipywidgets.IntText(20)
+        self.ids = ipywidgets.Textarea(rows=2, placeholder="One id a line")
+        self.output = ipywidgets.Combobox(placeholder="The last step's output").add_class("oe-mono")
+        self.repeat = ipywidgets.Dropdown(options=range(1, 11))
+        self.budget = ipywidgets.Text(placeholder="No limit")
+        self.concurrency = ipywidgets.IntText(_DEFAULTS.concurrency)
+        self.timeout = ipywidgets.FloatText(_DEFAULTS.timeout)
+        self.name = ipywidgets.Text()
+        for control in (
+            *(self.dataset, self.which, self.tag, self.sample, self.ids, self.output),
+            *(self.repeat, self.budget, self.concurrency, self.timeout, self.name),
+        ):
+            self.watch(control, self._changed)
+        self._subsets = {
+            "tag": field("Tag", self.tag),
+            "sample": field("Sample size", self.sample),
+            "ids": field("Case ids", self.ids),
+        }
+        self._check_list = Stack(classes="oe-tight")
+        self._empty = Stack(
+            empty_state(
+                "There is no dataset to run on", "A run executes a flow once for each case of a dataset."
+            ),
+            self.button("Add a dataset", lambda: self.go("datasets"), "primary"),
+        )
+        self._form = self._lay_out()
+        self.body.show(
+            heading("Launch", "Run a flow or a Temporal workflow on a dataset."), self._empty, self._form
+        )
+        self.guarded(self._open)()
+
+    def _lay_out(self) -> Stack:
+        cases = field("Dataset", self.dataset), field("Cases", self.which), *self._subsets.values()
+        limits = {
+            "Repeats": self.repeat,
+            "Budget, $": self.budget,
+            "Rows at once": self.concurrency,
+            "Timeout, s": self.timeout,
+        }
+        parts = {
+            ("Target", "What is executed."): [self.target],
+            ("Cases", "What it is given."): [Box(*cases, classes="oe-form")],
+            ("Grading", "Each case's own metrics apply too."): [
+                field("Output to grade", self.output),
+                self._check_list,
+            ],
+            ("Models", "Changes here are for this run only."): [self.target.overrides],
+            ("Run", "The same name again makes its next version."): [
+                field("Evaluation name", self.name),
+                Box(*(field(*each) for each in limits.items()), classes="oe-form oe-narrow"),
+            ],
+        }
+        sections = [
+            Box(render("runs.html", "part", *title), Stack(*controls), classes="oe-part")
+            for title, controls in parts.items()
+        ]
+        live = self.button("Run live", lambda: self._ask(live=True), tooltip="Tools that write really run")
+        dry = self.button("Run dry", lambda: self._ask(live=False), "primary", "No tool that writes is run")
+        return Stack(*sections, Row(self.forecast, live, dry, classes="oe-footer"))
+
+    def _open(self) -> None:
+        self.refresh()
+        stored = (each for each in reversed(self._latest) if each.dataset in self.ws.datasets)
+        if last := next(stored, None):
+            self._copy(last)
+
+    def refresh(self) -> None:
+        """Offer the flows, datasets and evaluators that the workspace has now."""
+        executed = self.ws.runs_pl.filter(purpose="evaluation").drop_nulls("target")
+        latest = executed.unique(["evaluation", "target", "dataset"], keep="last", maintain_order=True)
+        self._latest = [self.ws.run(*key).stored.manifest for key in latest["evaluation", "version"].rows()]
+        datasets = self.ws.datasets.search()
+        set_visible(self._empty, not datasets)
+        set_visible(self._form, datasets)
+        self._filling = True
+        try:
+            titles = {f"{each.name} · {counted(each.enabled_count, 'case')}": each.name for each in datasets}
+            offer(self.dataset, titles)
+            self.target.load(self._latest)
+            self._offer_checks(self._ticked())
+        finally:
+            self._filling = False
+        self._changed()
+
+    def visit(
+        self,
+        dataset: str | None = None,
+        flow: str | None = None,
+        cases: list[str] | None = None,
+        run: "Run | None" = None,
+        **_: Any,
+    ) -> None:
+        """Fill the form in from a run, or for a dataset as it last ran, or with a flow or some cases."""
+        if run is not None:
+            self._copy(run.stored.manifest)
+            self.name.value = run.name
+        elif dataset is not None:
+            if last := next((each for each in reversed(self._latest) if each.dataset == dataset), None):
+                self._copy(last)
+            else:
+                self.target.choose(self.ws.datasets[dataset].flow or "")
+            self.dataset.value, self.which.value = dataset, "all"
+        if flow is not None:
+            self.target.choose(flow)
+        if cases:
+            self.which.value, self.ids.value = "ids", "\n".join(cases)
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `ws.evaluate`, but for `live`."""
+        target = self.target.target()
+        return {
+            "name": self.name.value.strip() or self._default_name(target.name),
+            "target": target,
+            "dataset": self.dataset.value,
+            "evaluators": [self._evaluators[title].refreshed() for title in self._ticked()],
+            "output": self.output.value.strip() or None,
+            "repeat": self.repeat.value,
+            "budget_usd": dollars(self.budget),
+            "concurrency": self.concurrency.value,
+            "timeout": self.timeout.value,
+            **self._subset(),
+            **self.target.settings(),
+        }
+
+    def _subset(self) -> dict[str, Any]:
+        if self.which.value == "sample":
+            return {"sample": self.sample.value}
+        if self.which.value == "all":
+            return {}
+        if self.which.value == "tag":
+            cases = self.ws.datasets[self.dataset.value]
+            ids = [case.id for case in cases if case.enabled and self.tag.value in case.tags]
+        else:
+            ids = [line.strip() for line in self.ids.value.splitlines() if line.strip()]
+        if not ids:
+            raise Error("No case is chosen. Choose some under Cases, or take all enabled cases.")
+        return {"cases": ids}
+
+    def _default_name(self, target: str) -> str:
+        pair = (target, self.dataset.value)
+        names = (each.name for each in reversed(self._latest) if (each.target_name, each.dataset) == pair)
+        return next(names, " on ".join(pair))
+
+    def _copy(self, manifest: "Manifest") -> None:
+        self._filling = True
+        try:
+            self.target.copy(manifest)
+            self.dataset.value, self.name.value = manifest.dataset, ""
+            self.which.value = "all" if manifest.case_ids is None else "ids"
+            self.ids.value, self.output.value = "\n".join(manifest.case_ids or ()), manifest.output or ""
+            offer(self.repeat, {str(n): n for n in (*range(1, 11), manifest.repeat)}, manifest.repeat)
+            self.budget.value = "" if manifest.budget_usd is None else str(manifest.budget_usd)
+            self.concurrency.value, self.timeout.value = manifest.concurrency, manifest.timeout
+            self._copied = list(map(from_spec, manifest.evaluators))
+            self._offer_checks(None)
+        finally:
+            self._filling = False
+        self._changed()
+
+    def _ticked(self) -> list[str]:
+        return [title for title, box in self.checks.items() if box.value]
+
+    def _offer_checks(self, titles: Collection[str] | None) -> None:
+        """A box for each evaluator, stored or of the copied run. `titles` are ticked, else the run's."""
+        offered = {name: self.ws.evaluators[name] for name in self.ws.evaluators}
+        stored = {each.fingerprint for each in offered.values()}
+        others = [each for each in self._copied if each.fingerprint not in stored]
+        offered |= {f"{each.display_name} (from the run, {n})": each for n, each in enumerate(others, 1)}
+        wanted = {each.fingerprint for each in self._copied}
+        self._evaluators, self.checks = offered, {}
+        for title, evaluator in offered.items():
+            ticked = evaluator.fingerprint in wanted if titles is None else title in titles
+            words = evaluator.describe() if evaluator in others else f"{title}: {evaluator.describe()}"
+            box = ipywidgets.Checkbox(ticked, description=clip(words, 110), indent=False)
+            self.checks[title] = self.watch(box, self._changed)
+        note = "With no evaluator, the output must equal the case's expected value."
+        self._check_list.show(*self.checks.values(), Html(note, classes="oe-label"))
+
+    def _changed(self) -> None:
+        if self._filling or self.dataset.value is None:
+            return
+        for which, box in self._subsets.items():
+            set_visible(box, which == self.which.value)
+        if self.which.value == "tag":
+            tags = sorted({tag for case in self.ws.datasets[self.dataset.value] for tag in case.tags})
+            offer(self.tag, {tag: tag for tag in tags})
+        self.output.options = self.target.outputs()
+        self.name.placeholder = self._default_name(self.target.name)
+        self.select(dataset=self.dataset.value, flow=self.target.flow and self.target.flow.name)
+        self.forecast.refresh()
+
+    def _ask(self, live: bool) -> None:
+        arguments = self.arguments()
+
+        def evaluate() -> "Run":
+            return self.ws.evaluate(**arguments, live=live, wait=False)
+
+        what = f"{arguments['target'].name} on {arguments['dataset']}"
+        self.confirm_if_live(live, what, lambda: self.start("Starting", evaluate, self._started))
+
+    def _started(self, run: "Run") -> None:
+        self.select(**self.selection | {"run": run})
+        self.go("runs", run=run)

@@ -1,0 +1,97 @@
+"""The banner that keeps running work in sight, whichever panel is open."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from orceval_nb.analysis.tables import counted
+from orceval_nb.errors import Error
+from orceval_nb.running.batch import Batch
+from orceval_nb.running.run import Run
+from orceval_nb.views import formats
+
+from .clickable import Clickable
+from .rendering import render
+
+
+class Line(NamedTuple):
+    """Some work in a few words."""
+
+    status: str
+    title: str
+    text: str
+
+
+def run_line(run: Run) -> Line:
+    """How far a run has got, or how it ended."""
+    status, totals = run.status, run.stored.totals
+    passed = f"{totals.passed:,} of {counted(totals.rows, 'row')} passed"
+    if status == "done":
+        return Line(
+            "good" if totals.passed == totals.rows else "info", f"{run.stored.label} finished", passed
+        )
+    finished = f"{totals.rows:,} of {counted(run.stored.manifest.planned, 'row')} finished"
+    return Line(status, f"{run.stored.label} is {status}", finished)
+
+
+def batch_line(batch: Batch) -> Line:
+    """How far a batch has got, or how it ended. It is good only if every planned row passed."""
+    done, table = batch.done, batch.table_pl
+    planned, finished, passed = table.select("planned", "finished", "passed").sum().row(0)
+    name = f"Run all ({'live' if batch.live else 'dry'})"
+    unstarted = f"{counted(len(batch.errors), 'dataset')} did not start" if batch.errors else ""
+    progress = f"{finished:,} of {counted(planned, 'row')} finished"
+    if not done:
+        return Line("running", f"{name} is running", formats.joined(progress, unstarted))
+    if finished < planned:
+        return Line("stopped", f"{name} stopped", formats.joined(progress, unstarted))
+    status = "warn" if unstarted else "good" if passed == planned else "info"
+    result = f"{passed:,} of {counted(planned, 'row')} passed, in {counted(len(batch.runs), 'dataset')}"
+    return Line(status, f"{name} finished", formats.joined(result, unstarted))
+
+
+class StatusBanner(Clickable):
+    """A line for each run or batch that is out of sight. One that has ended stays until it is seen."""
+
+    def __init__(self, on_show: Callable[[Run | Batch], object]) -> None:
+        super().__init__(self._act, "oe-stack oe-tight")
+        self._on_show = on_show
+        self._work: dict[str, Run | Batch] = {}
+        self._in_sight: list[object] = []
+
+    def add(self, work: Run | Batch) -> None:
+        """Keep up with this too. A batch replaces the one before, and stands for its runs."""
+        batch = self._work.get("batch")
+        if isinstance(work, Batch):
+            self._work["batch"] = work
+        elif not isinstance(batch, Batch) or work not in batch.runs.values() or batch.done:
+            self._work[work.stored.manifest.id] = work
+
+    def look_at(self, in_sight: list[object]) -> None:
+        """Leave out what the open panel already shows."""
+        self._in_sight = in_sight
+        self.update()
+
+    def update(self) -> bool:
+        """Draw the lines, and say whether anything is still running."""
+        lines, running = {}, False
+        for key, work in list(self._work.items()):
+            try:
+                line = batch_line(work) if isinstance(work, Batch) else run_line(work)
+            except Error:  # The run was deleted.
+                del self._work[key]
+                continue
+            running |= line.status == "running"
+            if work not in self._in_sight:
+                lines[key] = line
+            elif line.status != "running":
+                del self._work[key]
+        self.show(render("runs.html", "status", lines) if lines else "")
+        return running
+
+    def _act(self, action: str) -> None:
+        verb, _, key = action.partition(" ")
+        if verb == "dismiss":
+            self._work.pop(key, None)
+        elif key in self._work:
+            self._on_show(self._work[key])
+        self.update()
