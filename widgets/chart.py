@@ -21,7 +21,7 @@ class Chart(anywidget.AnyWidget):
     plotly.js goes to a page once, as a message, so it is in no widget's state and in no saved notebook.
     """
 
-    _esm = static("chart.js")
+    _esm = static("hiding.js") + static("chart.js")
     figure: "traitlets.Dict[str, Any]" = traitlets.Dict().tag(sync=True)
 
     def __init__(self, on_pick: Callable[[Any], object] | None = None) -> None:

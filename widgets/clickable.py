@@ -14,7 +14,7 @@ from .rendering import render, static
 class Clickable(anywidget.AnyWidget):
     """Markup in which a click, Enter or Space on an element with `data-key` calls `on_pick(key)`."""
 
-    _esm = static("clickable.js")
+    _esm = static("hiding.js") + static("clickable.js")
     html = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, on_pick: Callable[[Any], object], classes: str = "") -> None:

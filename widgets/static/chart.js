@@ -16,6 +16,7 @@ function load(source) {
 }
 
 function render({ model, el }) {
+  followHiding(model, el);
   const plot = el.appendChild(document.createElement("div"));
   let listening = false;
 

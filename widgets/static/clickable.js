@@ -1,6 +1,7 @@
 const STEPS = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
 
 function render({ model, el }) {
+  followHiding(model, el);
   const parts = () => [...el.querySelectorAll("[data-key]")];
 
   // A redraw keeps the keyboard's place and the scroll position.
