@@ -45,11 +45,16 @@ class Pill(Block):
     status: str
     label: str | None = None
 
+    @property
+    def text(self) -> str:
+        """The label, or else the status in words."""
+        return self.label or self.status.replace("_", " ")
+
     def html(self) -> Markup:
-        return macro("parts.html", "pill", self.status, self.label)
+        return macro("parts.html", "pill", self.status, self.text)
 
     def markdown(self) -> str:
-        return f"{plain(mark_of(self.status).glyph)} {plain(self.label or self.status.replace('_', ' '))}"
+        return f"{plain(mark_of(self.status).glyph)} {plain(self.text)}"
 
 
 class Tinted(Pill):
@@ -61,16 +66,16 @@ class Tinted(Pill):
 
 @dataclass(frozen=True)
 class Named(Block):
-    """A name in a table, and a pill beside it."""
+    """A name or figure in a table, in bold, over a note or a pill."""
 
     name: str
-    pill: Pill | None
+    note: str | Pill | None
 
     def html(self) -> Markup:
         return macro("blocks.html", "named", self)
 
     def markdown(self) -> str:
-        return plain(self.name) + (f" ({self.pill.markdown()})" if self.pill else "")
+        return plain(self.name) + (f" ({_cell(self.note)})" if self.note else "")
 
 
 @dataclass(frozen=True)

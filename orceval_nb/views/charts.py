@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 MOST_POINTS: Final = 1000
 _MOST_LABELLED: Final = 3
+_PLOT_HEIGHT_PX: Final = 160
+_LABEL_HEIGHT_PX: Final = 15
 _SYMBOLS: Final = {"pass": "circle", "fail": "x", "error": "triangle-up", "unchecked": "circle-open"}
 _PERCENT_AXIS: Final = {"range": [-2, 102], "ticksuffix": "%", "zeroline": False}
 _DOLLAR_AXIS: Final = {"tickprefix": label("$"), "exponentformat": "none"}
@@ -75,15 +77,11 @@ def row_chart(run: "StoredRun", column: Literal["latency_ms", "cost_usd", "total
                 },
             }
         )
-    notes = [
-        _callout(x, y, label(f"{case[:24]} · {written(y)}", 50), leftward=x > known["x"][-1] / 2)
-        for x, y, case in _outliers(known).select("x", "y", "case_id").rows()
-    ]
     sampled = f" · {len(drawn):,} of {len(known):,} drawn, extremes kept" if len(drawn) < len(known) else ""
     return figure(
         title,
         traces,
-        annotations=notes,
+        annotations=_callouts(known, written),
         showlegend=True,
         xaxis={"title": {"text": f"Row{sampled}"}, "showgrid": False, "zeroline": False, "tickformat": ",d"}
         | ({"dtick": 1} if known["x"][-1] < 10 else {}),
@@ -112,19 +110,20 @@ def _sample(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(kept).unique("x").sort("x")
 
 
-def _outliers(rows: pl.DataFrame) -> pl.DataFrame:
-    """The few highest rows beyond Tukey's far fence, far enough apart for their labels not to collide."""
-    y = pl.col("y")
-    fence = y.quantile(0.75, "lower") + 3 * (y.quantile(0.75, "lower") - y.quantile(0.25, "lower"))
-    far = (
-        rows.filter(y > fence, y > 1.5 * y.median()).top_k(_MOST_LABELLED, by="y").sort("y", descending=True)
-    )
-    return far.filter(((y.shift() - y) > 0.08 * y.max()).fill_null(True))
-
-
-def _callout(x: float, y: float, text: str, *, leftward: bool) -> dict[str, Any]:
-    side = {"xanchor": "right", "ax": -16} if leftward else {"xanchor": "left", "ax": 16}
-    return {"x": x, "y": y, "text": text, "ay": 0, "arrowcolor": INK, "arrowwidth": 1, "standoff": 6} | side
+def _callouts(rows: pl.DataFrame, written: Callable[[float], str]) -> list[dict[str, Any]]:
+    """Labels for the few highest rows beyond Tukey's far fence, each pushed clear of the one above it."""
+    low, high = (pl.col("y").quantile(share, "lower") for share in (0.25, 0.75))
+    far = rows.filter(pl.col("y") > high + 3 * (high - low), pl.col("y") > 1.5 * pl.col("y").median())
+    highest = far.top_k(_MOST_LABELLED, by="y").sort("y", descending=True)
+    notes, free_px = [], 0.0
+    for x, y, case in highest["x", "y", "case_id"].rows():
+        own_px = _PLOT_HEIGHT_PX * (1 - y / highest["y"][0])
+        drop_px = max(0, free_px - own_px)
+        free_px = own_px + drop_px + _LABEL_HEIGHT_PX
+        side = {"xanchor": "right", "ax": -16} if x > rows["x"][-1] / 2 else {"xanchor": "left", "ax": 16}
+        arrow = {"ay": drop_px, "arrowhead": 0, "arrowcolor": INK, "arrowwidth": 1, "standoff": 5}
+        notes.append({"x": x, "y": y, "text": f"{label(case, 24)} · {label(written(y))}"} | side | arrow)
+    return notes
 
 
 def _whiskers(
@@ -147,7 +146,6 @@ def rate_chart(title: str, estimates: Sequence[Estimate]) -> Figure:
         {
             "type": "scatter",
             "mode": "markers+text",
-            "showlegend": False,
             "x": [estimate.pct],
             "y": [line],
             "text": [label(formats.percent(estimate.pct))],
@@ -185,7 +183,6 @@ def trend_chart(runs: Sequence["StoredRun"]) -> Figure | None:
     trace = {
         "type": "scatter",
         "mode": "lines+markers",
-        "showlegend": False,
         "x": versions,
         "y": [estimate.pct for estimate in estimates],
         "customdata": versions,
@@ -195,7 +192,7 @@ def trend_chart(runs: Sequence["StoredRun"]) -> Figure | None:
         "hovertemplate": _HOVER,
     }
     across = {"tickprefix": "v", "dtick": len(runs) // 12 + 1, "showgrid": False, "zeroline": False}
-    return figure("Pass rate by version", [trace], xaxis=across, yaxis=_PERCENT_AXIS, height=220)
+    return figure("Pass rate by version", [trace], xaxis=across, yaxis={"ticksuffix": "%"}, height=220)
 
 
 def difference_chart(comparison: "Comparison") -> Figure | None:
@@ -208,7 +205,6 @@ def difference_chart(comparison: "Comparison") -> Figure | None:
     trace = {
         "type": "scatter",
         "mode": "markers+text",
-        "showlegend": False,
         "x": [delta],
         "y": [0],
         "text": [f"{formats.points(delta)} points"],
@@ -256,7 +252,10 @@ def frontier_chart(study: "StudyAnalysis") -> Figure | None:
                 "x": costs,
                 "y": [each.pct for each in estimates],
                 "customdata": [each.name for each in estimates],
-                "text": [f" {label(each.name, 28)} " for each in estimates],
+                "text": [
+                    f" {label(each.name, 28)}{'' if role == 'candidate' else f'<br> {role}'} "
+                    for each in estimates
+                ],
                 "textposition": ["top left" if cost > dearest / 2 else "bottom right" for cost in costs],
                 "cliponaxis": False,
                 "error_y": _whiskers([(each.pct, each.interval) for each in estimates], COLOURS[tone]),
@@ -273,7 +272,7 @@ def frontier_chart(study: "StudyAnalysis") -> Figure | None:
         f" · {counted(unpriced, 'choice')} of unknown cost left out" if unpriced else ""
     )
     return figure(
-        "Quality against cost",
+        "Quality against cost (frontier dotted)",
         traces,
         xaxis=_DOLLAR_AXIS | {"rangemode": "tozero", "title": {"text": across}},
         yaxis={"ticksuffix": "%", "zeroline": False},

@@ -42,7 +42,7 @@ def compare_banner(comparison: Comparison) -> Banner:
 
 
 def compare_stats(comparison: Comparison) -> Stats:
-    """The difference with its interval, the changed cases, and latency and cost on the cases both runs share."""
+    """The difference with its interval, the changed cases, and latency and cost on shared cases."""
     bounds = comparison.interval
     note = f"95% interval {formats.points(bounds[0])} to {formats.points(bounds[1])}" if bounds else ""
     stats = [
@@ -58,14 +58,13 @@ def compare_stats(comparison: Comparison) -> Stats:
         stats.append(
             Stat("Test changed", f"{comparison.counts['changed_test']:,}", "not compared", "changed_test")
         )
-    for measure, before, now, change, _, excluded in comparison.usage_pl.rows():
-        if now is not None:
-            label, written = _MEASURES[measure]
-            moved = "" if change is None else f"{formats.points(change)}% "
-            left_out = f"{counted(excluded, 'case')} left out" if excluded else ""
-            stats.append(
-                Stat(label, written(now), formats.joined(f"{moved}from {written(before)}", left_out))
-            )
+    known = comparison.usage_pl.drop_nulls("candidate")
+    # Tokens are shown only in place of a cost or a latency that is unknown.
+    for measure, before, now, change, _, excluded in known.head(2).rows():
+        label, written = _MEASURES[measure]
+        moved = "" if change is None else f"{formats.points(change)}% "
+        omitted = f"\n{counted(excluded, 'case')} left out" if excluded else ""
+        stats.append(Stat(label, written(now), f"{moved}from {written(before)}{omitted}"))
     return Stats(stats)
 
 
@@ -161,8 +160,13 @@ def left_out(comparison: Comparison, most: int) -> Table | None:
         )
         for case_id, change, edited in cases.head(most).select("case_id", "change", "edited").rows()
     ] + [
-        (Pill("unknown", "errored or unknown"), brief(case_id, 60), f"The means of {measures}.")
+        (Pill("unknown", "errored or unknown"), brief(case_id, 60), _lacking(measures))
         for case_id, measures in usage.head(most).rows()
     ]
     note = formats.part_of(len(rows), len(cases) + len(usage))
     return Table("Left out", ("Why", "Case", "Left out of"), rows, note, ("nowrap", "data")) if rows else None
+
+
+def _lacking(measures: str) -> str:
+    names = ", ".join(title.lower() for name, (title, _) in _MEASURES.items() if name in measures)
+    return f"{names.capitalize()}."

@@ -15,6 +15,8 @@ from orceval_nb.views.markup import macro
 _WINDOW: Final = 3000
 _LEAD: Final = 300
 _WORDS: Final = re.compile(r"\w+|.", re.DOTALL)
+# A line's break, indent and key are one word, so that keys line up rather than punctuation.
+_JSON_WORDS: Final = re.compile(r',?\n *(?:"(?:[^"\\\n]|\\.)*": )?|\w+|.')
 
 
 class Piece(NamedTuple):
@@ -39,21 +41,26 @@ def excerpt(value: Json, width: int = _WINDOW) -> list[Piece]:
     return [Piece("same", text[:width]), *_gap(len(text) - width)]
 
 
-def text_diff(left: str, right: str) -> tuple[list[Piece], list[Piece]]:
+def text_diff(left: str, right: str, *, is_json: bool = False) -> tuple[list[Piece], list[Piece]]:
     """Both texts in pieces, word by word. A long text is shown from just before the first difference."""
     shared = Prefix.similarity(left, right)
     start = max(0, shared - _LEAD) if max(len(left), len(right)) > _WINDOW and left != right else 0
-    words = [_WORDS.findall(text[start : start + _WINDOW]) for text in (left, right)]
+    pattern, layout = (_JSON_WORDS, ",\n ") if is_json else (_WORDS, "")
+    words = [pattern.findall(text[start : start + _WINDOW]) for text in (left, right)]
     sides: tuple[list[Piece], list[Piece]] = (_gap(start), _gap(start))
-    edits = list(Indel.opcodes(*words))
+    edits = list(Indel.opcodes(*([word.replace(",\n", "\n") for word in side] for side in words)))
     if min(len(left), len(right)) > start + _WINDOW:
         # An insertion shifts what falls inside the window, so its ragged end is no sign of a difference.
         while len(edits) > 2 and edits[-1].tag != "equal" and Postfix.similarity(left, right):
             edits.pop()
     for edit in edits:
         kind = "same" if edit.tag == "equal" else "changed"
-        _extend(sides[0], kind, "".join(words[0][edit.src_start : edit.src_end]))
-        _extend(sides[1], kind, "".join(words[1][edit.dest_start : edit.dest_end]))
+        spans = words[0][edit.src_start : edit.src_end], words[1][edit.dest_start : edit.dest_end]
+        for side, span in zip(sides, spans, strict=True):
+            for word in span:
+                content = word.lstrip(layout) if "\n" in word else word
+                _extend(side, "same", word.removesuffix(content))
+                _extend(side, kind, content)
     for side, text in zip(sides, (left, right), strict=True):
         side += _gap(len(text) - start - sum(len(piece.text) for piece in side if piece.kind != "gap"))
     return sides
@@ -65,7 +72,7 @@ def value_diff(left: Json, right: Json) -> tuple[list[Piece], list[Piece]]:
         return excerpt(left), excerpt(right)
     left = left if isinstance(right, str) else typed(left)
     quoted = not (isinstance(left, str) and isinstance(right, str) and left and right)
-    return text_diff(pretty(left, quoted=quoted), pretty(right, quoted=quoted))
+    return text_diff(pretty(left, quoted=quoted), pretty(right, quoted=quoted), is_json=quoted)
 
 
 def side_by_side(

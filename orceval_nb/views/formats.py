@@ -57,13 +57,6 @@ def score(value: float | None) -> str:
     return DASH if value is None else f"{value:.2f}"
 
 
-def p_value(value: float | None) -> str:
-    """p = 0.031"""
-    if value is None:
-        return DASH
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
-
-
 def duration(ms: float | None) -> str:
     """0.4 ms, 250 ms, 1.25 s, 2 min 5 s"""
     if ms is None:

@@ -75,7 +75,6 @@ def environment(package: str) -> Environment:
         moment=formats.moment,
         money=formats.money,
         number=formats.count,
-        p_value=formats.p_value,
         percent=formats.percent,
         points=formats.points,
         score=formats.score,

@@ -14,7 +14,8 @@ from orceval_nb.views.markup import brief, printable
 Figure: TypeAlias = Any
 """A `plotly.graph_objects.Figure`, which has no types to check."""
 
-CONFIG: Final = {"displayModeBar": False, "responsive": True}
+# JupyterLab resizes a chart itself, and a `responsive` one collapses to no height when the theme changes.
+CONFIG: Final = {"displayModeBar": False}
 INK: Final = "#7b808c"
 """A grey that can be read on white and on black, as a saved chart cannot know the theme."""
 RULE: Final = "rgba(134,139,152,0.2)"
@@ -24,6 +25,7 @@ _AXIS: Final = {
     "gridcolor": RULE,
     "zerolinecolor": "rgba(134,139,152,0.5)",
     "zerolinewidth": 1,
+    "ticklabelstandoff": 5,
     "title": {"font": {"size": 11}, "standoff": 6},
 }
 _TEMPLATE: Final = {
@@ -39,8 +41,9 @@ _TEMPLATE: Final = {
             "pad": {"t": 10, "l": 2},
             "font": {"size": 13, "weight": 600},
         },
-        "margin": {"l": 8, "r": 16, "t": 38, "b": 8},
+        "margin": {"l": 8, "r": 16, "t": 38, "b": 52},
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+        "showlegend": False,
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#22252c", "bordercolor": "#22252c", "font": {"color": "#fff"}},
         "xaxis": _AXIS,
@@ -68,18 +71,18 @@ def combined(charts: Sequence[Figure]) -> Figure:
     whole = make_subplots(
         lines,
         2,
-        figure=figure("", [], height=sum(heights), margin={"t": 38}),
+        figure=figure("", [], height=sum(heights), showlegend=True),
         row_heights=heights,
         horizontal_spacing=0.09,
         vertical_spacing=90 / sum(heights),
     )
-    named = set()
+    named: set[str] = set()
     for place, chart in enumerate(charts):
         cell = {"row": place // 2 + 1, "col": place % 2 + 1}
         for trace in chart.data:
-            listed = trace.showlegend is not False and trace.name not in named
+            listed = chart.layout.showlegend and trace.name not in named
             whole.add_trace(
-                trace.to_plotly_json() | {"showlegend": listed, "legendgroup": trace.name}, **cell
+                trace.to_plotly_json() | {"showlegend": bool(listed), "legendgroup": trace.name}, **cell
             )
             named.add(trace.name)
         whole.update_xaxes(chart.layout.xaxis, **cell)

@@ -44,7 +44,9 @@ def _html(page: Page, path: Path) -> None:
         page=page,
         header=page.header(),
         details=page.details(REPORT_CASES),
-        charts=[chart.to_plotly_json() | {"config": CONFIG} for chart in page.charts()],
+        charts=[
+            chart.to_plotly_json() | {"config": CONFIG | {"responsive": True}} for chart in page.charts()
+        ],
         classes=ROOT_CLASSES,
         stylesheet=stylesheet("report.css"),
         scripts=[Markup(get_plotlyjs()), Markup(asset("report.js"))],
@@ -78,7 +80,7 @@ def _png(page: Page, path: Path) -> None:
     top = 110 + 18 * len(lines)
     picture.update_layout(
         title={
-            "text": label(f"{page.header().name} · {conclusion.title}", 130),
+            "text": label(conclusion.title, 110),
             "subtitle": {"text": "<br>".join(label(line, 200) for line in lines), "font": {"size": 13}},
             "font": {"size": 18, "color": "#16181d"},
             "pad": {"t": 24, "l": 24},

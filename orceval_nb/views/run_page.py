@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Final
 import polars as pl
 
 from orceval_nb.analysis import summary as analysis
+from orceval_nb.analysis.comparison import Comparison
 from orceval_nb.analysis.summary import Summary, summarize
 from orceval_nb.analysis.tables import counted
+from orceval_nb.errors import listed
+from orceval_nb.flows import target_from_spec
 from orceval_nb.store import StoredRun
 from orceval_nb.store.rows import from_text
 from orceval_nb.values import ABSENT, Json
@@ -36,7 +39,7 @@ PASS_RATE_METHOD: Final = (
 
 
 class RunPage(Page):
-    """One run. `earlier` versions give a report its trend, and the likely causes of its failures."""
+    """One run. `earlier` versions, newest first, give a report its trend and causes of failures."""
 
     def __init__(self, run: StoredRun, earlier: Sequence[StoredRun] = ()) -> None:
         self.run, self.earlier = run, earlier
@@ -51,11 +54,18 @@ class RunPage(Page):
             return Banner("warn", f"{label} has not finished, so there is no result yet", str(summary))
         if summary.unchecked == summary.total:
             return Banner("warn", f"Nothing in {label} was checked", str(summary))
+        critical = analysis.case_table(self.run).filter("critical", pl.col("passed") < pl.col("repeats"))
+        lines = [str(summary)]
+        if len(critical):
+            lines.append(
+                f"{counted(len(critical), 'critical case')} did not pass: {listed(critical['case_id'])}."
+            )
+        if self.earlier:
+            lines.append(Comparison(self.run, self.earlier[0]).conclusion)
         if summary.passed == summary.total:
-            return Banner("pass", f"{label} passed every test", str(summary))
-        return Banner(
-            "info", f"{label} passed {formats.percent(summary.pass_pct)} of its tests", str(summary)
-        )
+            return Banner("pass", f"{label} passed every test", "\n".join(lines))
+        title = f"{label} passed {formats.percent(summary.pass_pct)} of its tests"
+        return Banner("warn" if len(critical) else "info", title, "\n".join(lines))
 
     def figures(self) -> Blocks:
         return [runs.unfinished(self.run, self.summary), runs.stat_row(self.summary), runs.checks(self.run)]
@@ -157,12 +167,17 @@ def origin_of(run: StoredRun, summary: Summary) -> str:
     if manifest.target is None:
         return f"{regraded}Made elsewhere and recorded. Nothing was executed."
     version = "" if manifest.target_version is None else f" version {manifest.target_version}"
-    mode = "Live: every tool really ran." if manifest.live else "Dry: no tool that writes was run."
-    stand_ins = f" {counted(summary.stand_ins, 'tool answer')} came from recordings or samples." * bool(
-        summary.stand_ins
-    )
-    overrides = " Models or prompts were overridden for this run." * bool(manifest.models or manifest.prompts)
-    return f"{regraded}From {manifest.target_name}{version}, on Temporal. {mode}{stand_ins}{overrides}"
+    sentences = [
+        f"{regraded}From {manifest.target_name}{version}, on Temporal.",
+        "Live: every tool really ran." if manifest.live else "Dry: no tool that writes was run.",
+    ]
+    if summary.stand_ins:
+        sentences.append(f"{counted(summary.stand_ins, 'tool answer')} came from recordings or samples.")
+    if models := target_from_spec(manifest.target).models():
+        sentences.append(f"Models: {', '.join(f'{model} for {step}' for step, model in models.items())}.")
+    if manifest.models or manifest.prompts:
+        sentences.append("Models or prompts were overridden for this run.")
+    return " ".join(sentences)
 
 
 def run_data(run: StoredRun, summary: Summary) -> dict[str, Json]:

@@ -47,10 +47,7 @@ def run_labels(run: StoredRun, summary: Summary) -> list[str | Pill]:
     labels: list[str | Pill] = [] if run.status == "done" else [Pill(run.status)]
     if manifest.kind == "regraded":
         labels.append(f"regraded from v{manifest.parent}")
-    if manifest.target is None:
-        labels.append("recorded outputs")
-    else:
-        labels.append(Pill("live") if manifest.live else "dry run")
+    labels.append(kind_of(run))
     if summary.stand_ins:
         labels.append(counted(summary.stand_ins, "stand-in tool answer"))
     if manifest.retried:
@@ -65,6 +62,13 @@ def run_labels(run: StoredRun, summary: Summary) -> list[str | Pill]:
     if manifest.repeat > 1:
         labels.append(f"{manifest.repeat} repeats")
     return labels
+
+
+def kind_of(run: StoredRun) -> str | Pill:
+    """Whether the outputs came from a dry run, from a live one, or from elsewhere."""
+    if run.manifest.target is None:
+        return "recorded outputs"
+    return Pill("live") if run.manifest.live else "dry run"
 
 
 def unfinished(run: StoredRun, summary: Summary) -> Banner | None:

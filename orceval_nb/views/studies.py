@@ -7,7 +7,8 @@ import polars as pl
 
 from orceval_nb.analysis.study import StudyAnalysis
 from orceval_nb.views import formats
-from orceval_nb.views.blocks import Banner, Block, Facts, Named, Pill, Rate, Table, Tinted
+from orceval_nb.views.blocks import Banner, Block, Facts, Named, Pill, Table, Tinted
+from orceval_nb.views.charts import estimate_of
 from orceval_nb.views.markup import brief
 
 _MEASURES: Final[dict[str, tuple[str, Callable[[float | None], str]]]] = {
@@ -42,8 +43,7 @@ def study_table(study: StudyAnalysis) -> Table:
     rows = [
         (
             Named(choice["choice"], _role(choice)),
-            Rate(choice["pass_pct"]),
-            formats.interval(None if choice["low_pct"] is None else (choice["low_pct"], choice["high_pct"])),
+            Named(formats.percent(choice["pass_pct"]), formats.interval(estimate_of(choice).interval)),
             formats.points(choice["delta_pct"]),
             Pill(choice["no_worse"]) if choice["no_worse"] else formats.DASH,
             *(written(choice[name]) for name, (_, written) in measures.items()),
@@ -52,9 +52,9 @@ def study_table(study: StudyAnalysis) -> Table:
         )
         for choice in table.iter_rows(named=True)
     ]
-    columns = ("Choice", "Pass rate", "95% interval", "Points", "No worse")
+    columns = ("Choice", "Pass rate, 95% interval", "Change, points", "No worse")
     columns += (*(title for title, _ in measures.values()), *_COSTS.values())
-    return Table("", columns, rows, styles=("wrap", "wrap", "number", "number", "nowrap", *["number"] * 7))
+    return Table("", columns, rows, styles=("wrap", "number", "number", "nowrap", *["number"] * 7))
 
 
 def _role(choice: dict[str, Any]) -> Pill | None:

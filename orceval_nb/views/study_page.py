@@ -8,7 +8,7 @@ import polars as pl
 from orceval_nb.analysis.study import StudyAnalysis
 from orceval_nb.analysis.tables import counted
 from orceval_nb.values import Json
-from orceval_nb.views import studies
+from orceval_nb.views import runs, studies
 from orceval_nb.views.blocks import Banner, Facts, Header
 from orceval_nb.views.junit import Outcome
 from orceval_nb.views.pages import Blocks, Page
@@ -34,7 +34,8 @@ class StudyPage(Page):
     def header(self) -> Header:
         study = self.study
         labels = [counted(len(study.choices), "choice"), counted(study.baseline.summary.cases, "case")]
-        return Header(study.name, "model study", [*labels, f"margin {study.margin_pct:g} points"])
+        kinds = dict.fromkeys(runs.kind_of(choice.run) for choice in study.choices)
+        return Header(study.name, "model study", [*labels, f"margin {study.margin_pct:g} points", *kinds])
 
     def conclusion(self) -> Banner:
         return studies.recommendation(self.study)

@@ -1,19 +1,21 @@
 import pytest
+from msgspec.structs import replace
 
 import orceval_nb as oe
+from orceval_nb.store import Store
 from tests.views.pages import HOSTILE
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def recorder(tmp_path_factory):
     """A workspace for recorded runs, which need no server."""
     with oe.Workspace(tmp_path_factory.mktemp("views")) as workspace:
         yield workspace
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def triage(recorder):
-    """Three versions on 40 cases. In the second, c0 to c9 fail, c10 errors, c39 is unchecked and c20 is slow."""
+    """Three versions on 40 cases: c20 is slow, c39 unchecked. In the second, c0 to c9 fail and c10 errors."""
     labels = ["billing", "refund"]
     cases = [
         oe.Case(
@@ -39,7 +41,7 @@ def triage(recorder):
     return version(0, 0.002), version(10, 0.001, missing=10), version(0, 0.0005)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def hostile(recorder):
     """Two runs in which the name, ids, tags, inputs, outputs and check are all hostile text."""
     cases = [oe.Case(text, "fine", id=text, tags=[text]) for text in HOSTILE]
@@ -59,7 +61,7 @@ def hostile(recorder):
     return version(True, 0.2), version(False, 0.1)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def subjects(triage):
     return {
         "run": triage[1],
@@ -68,22 +70,27 @@ def subjects(triage):
     }
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def hostile_subjects(hostile):
     return {"run": hostile[1], "comparison": hostile[1].compare(hostile[0]), "study": oe.Study.of(hostile)}
 
 
-@pytest.fixture(scope="package")
-def stopped(recorder, triage):
-    """A run that was stopped after 3 of its 40 rows, all of them passes."""
-    from msgspec.structs import replace
-
-    from orceval_nb.store import Store
-
-    whole = triage[0].stored
-    run, writer = Store(recorder.path).create_run(replace(whole.manifest, name="stopped", id="stopped"))
-    for position, case in enumerate(whole.cases()[:3]):
+def cut_short(workspace, whole, name, rows):
+    run, writer = Store(workspace.path).create_run(replace(whole.manifest, name=name, id=name))
+    for position, case in enumerate(whole.cases()[:rows]):
         writer.add(position, case, whole.rows_of(case.id)[0], "checks")
-    writer.save(writer.take())
+    if rows:
+        writer.save(writer.take())
     writer.close("stopped", "Its budget ran out.")
     return run
+
+
+@pytest.fixture(scope="session")
+def stopped(recorder, triage):
+    """A run that was stopped after 3 of its 40 rows, all of them passes."""
+    return cut_short(recorder, triage[0].stored, "stopped", 3)
+
+
+@pytest.fixture(scope="session")
+def unstarted(recorder, triage):
+    return cut_short(recorder, triage[0].stored, "unstarted", 0)

@@ -28,7 +28,7 @@ def test_a_study_leads_with_its_recommendation(subjects):
     study = subjects["study"].analysis
     banner = studies.recommendation(study)
     assert (banner.title, banner.text) == ("Recommended: triage v3", str(study.recommendation))
-    assert [(row[0], row[1], row[4]) for row in rows_of(studies.study_table(study))] == [
+    assert [(row[0], row[1].split()[0], row[3]) for row in rows_of(studies.study_table(study))] == [
         ("triage v1 ○ baseline", "97.5%", "–"),
         ("triage v2", "70%", "≈ inconclusive"),
         ("triage v3 ★ recommended", "97.5%", "✓ yes"),

@@ -26,6 +26,11 @@ def test_the_order_of_keys_is_no_difference():
     assert pieces(value_diff({"a": 1, "b": [2]}, {"b": [3], "a": 1}), "changed") == [["2"], ["3"]]
 
 
+def test_keys_line_up_when_one_is_missing_and_another_is_extra():
+    sides = value_diff({"total": 48, "vat": 8}, {"note": "a b", "total": 40})
+    assert pieces(sides, "changed") == [["48", '"vat": 8'], ['"note": "a b"', "40"]]
+
+
 def test_text_is_told_from_the_number_that_it_spells_unless_it_came_from_a_cell():
     assert pieces(value_diff("42", 42), "changed") == [['"', '"'], []]
     assert pieces(value_diff(Cell("42"), 42), "changed") == [[], []]

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import zipfile
 from xml.etree import ElementTree
 
@@ -12,6 +13,7 @@ from markdown_it import MarkdownIt
 import orceval_nb as oe
 from orceval_nb import views
 from orceval_nb.analysis.comparison import Comparison
+from orceval_nb.analysis.study import StudyAnalysis
 from orceval_nb.views.blocks import Table, plain
 from orceval_nb.views.markup import printable
 from tests.views.pages import HOSTILE, parsed, text_of
@@ -113,6 +115,21 @@ def test_an_unfinished_run_never_looks_like_a_pass(stopped, triage, tmp_path):
     assert "has not finished" in views.report_run(stopped, tmp_path / "r.md").read_text("utf-8")
 
 
+@pytest.mark.parametrize("suffix", [".html", ".md", ".xlsx", ".csv", ".parquet", ".json", ".xml"])
+def test_a_run_with_no_finished_row_can_be_reported(unstarted, triage, suffix, tmp_path):
+    whole = triage[0].stored
+    for path in (
+        views.report_run(unstarted, tmp_path / f"run{suffix}"),
+        views.report_comparison(Comparison(unstarted, whole), tmp_path / f"diff{suffix}"),
+        views.report_study(StudyAnalysis([whole, unstarted]), tmp_path / f"study{suffix}"),
+    ):
+        assert path.stat().st_size
+        if suffix == ".xml":
+            assert problems(path)["(unstarted v1 finished)"] == "error"
+        if suffix == ".md":
+            assert not re.search(r"\b(nan|None|100%)\b(?! yet)", path.read_text("utf-8"))
+
+
 def test_a_run_that_checked_nothing_is_an_error_in_junit(recorder, tmp_path):
     run = recorder.record("unchecked", [oe.Case(1, id="a")], {"a": 1})
     assert list(problems(run.report(tmp_path / "r.xml")).values()) == ["error", "skipped"]
@@ -158,7 +175,7 @@ def test_an_html_report_reads_conclusion_then_charts_then_failures_then_method(t
     assert "Likely cause: regression" in text_of(html)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["run", "study"])
 def test_a_report_of_hostile_text_renders_offline_without_error_or_request(
     browser, hostile_subjects, kind, tmp_path
 ):

@@ -73,7 +73,7 @@ def test_slices_and_confusion_appear_where_they_apply(recorder, triage):
         ["refund", "✕ 5", "✓ 14", "·"],
     ]
     sums = recorder.record(
-        "sums", [oe.Case(n, n % 2, id=n) for n in range(9)], {n: 0 for n in range(9)}
+        "sums", [oe.Case(n, n % 2, id=n) for n in range(9)], dict.fromkeys(range(9), 0)
     ).stored
     assert (runs.slice_table(sums), runs.confusion_table(sums)) == (None, None)
 
