@@ -18,6 +18,18 @@ from orceval_nb.temporal.executor import Executor, Options
 _POLL_SECONDS = 0.2
 _QUIET_SECONDS = 1
 
+_watchers: list[list[tuple[Context, StoredRun]]] = []
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[list[tuple[Context, StoredRun]]]:
+    """A list that gains each run that this process starts or resumes, in whichever workspace."""
+    _watchers.append([])
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
+
 
 def start(
     context: Context, plans: Sequence[Plan], pool: Pool | None = None, only: Collection[str] | None = None
@@ -49,6 +61,8 @@ def start(
         context.jobs[run.manifest.id] = Job(
             plan, run, writer, executor, pool, None if only is None else set(only)
         )
+        for started in _watchers:
+            started.append((context, run))
     return [run for run, _ in runs]
 
 
@@ -78,10 +92,17 @@ def job_of(context: Context, run: StoredRun) -> Job | None:
     return job if job and not job.ended.done() else None
 
 
-def wait(context: Context, runs: Sequence[StoredRun], label: str | None = None) -> None:
-    """Wait until the runs end, with a progress bar if there is a label. An interrupt cancels ours."""
+def wait(
+    context: Context, runs: Sequence[StoredRun], label: str | None = None, *, always_show: bool = False
+) -> None:
+    """Wait until the runs end, with a progress bar if there is a label. An interrupt cancels ours.
+
+    With `always_show` the bar appears at once, even in a log, and stays.
+    """
     try:
         ticks = _ticks(context, runs)
+        if label and always_show:
+            _show_progress(ticks, context, runs, label, keep=True)
         # A quick run needs no bar, and should not pay for its import.
         quiet_until = time.monotonic() + _QUIET_SECONDS
         for _ in ticks:
@@ -107,16 +128,20 @@ def _ticks(context: Context, runs: Sequence[StoredRun]) -> Iterator[None]:
             yield
 
 
-def _show_progress(ticks: Iterator[None], context: Context, runs: Sequence[StoredRun], label: str) -> None:
+def _show_progress(
+    ticks: Iterator[None], context: Context, runs: Sequence[StoredRun], label: str, *, keep: bool = False
+) -> None:
     from tqdm.auto import tqdm
 
     def finished() -> int:
         return sum(job.finished if (job := job_of(context, run)) else run.totals.rows for run in runs)
 
     total = sum(run.manifest.planned for run in runs)
-    with tqdm(desc=label, initial=finished(), total=total, unit="row", leave=False, disable=None) as bar:
+    hidden = False if keep else None  # None hides it where there is no terminal.
+    with tqdm(desc=label, initial=finished(), total=total, unit="row", leave=keep, disable=hidden) as bar:
         for _ in ticks:
             bar.update(finished() - bar.n)
+        bar.update(finished() - bar.n)
 
 
 def cancel(context: Context, runs: Sequence[StoredRun]) -> None:

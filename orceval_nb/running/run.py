@@ -167,6 +167,39 @@ class Run(Results):
             raise Error(f"A baseline is a run or a version number, not a {type(baseline).__name__}.")
         return Diff(self, baseline)
 
+    def require(
+        self,
+        min_pass_pct: float = 100,
+        *,
+        baseline: "Run | int | None" = None,
+        allow_errors: bool = False,
+        **limits: Any,
+    ) -> Self:
+        """Raise `oe.Error`, with the reasons, unless the run is good enough: the one line of a test.
+
+        It must have finished with no errored row, reach the pass rate, and pass every critical case. With a
+        `baseline`, no case may regress. `allow_errors` counts errored rows as not passed instead. The limits
+        are those of `oe.Gate`: no_worse_pct, max_avg_cost_usd, max_avg_latency_ms and max_p95_latency_ms.
+        """
+        from orceval_nb.analysis import rulings
+        from orceval_nb.analysis.gates import Gate
+
+        __tracebackhide__ = True  # pytest then points at the user's line.
+        gate = Gate(self.name, min_pass_pct=min_pass_pct, **limits)
+        if limits.keys() & {"allow_dry", "no_regression"}:
+            raise Error(
+                "allow_dry and no_regression are for stored gates. To refuse regressions, give baseline=."
+            )
+        if gate.no_worse_pct is not None and baseline is None:
+            raise Error("no_worse_pct is a margin against another run. Give that run as baseline=.")
+        found = [*rulings.run_findings(gate, self.stored, allow_errors=allow_errors)]
+        if baseline is not None:
+            found += rulings.comparison_findings(gate, self.compare(baseline), allow_errors=allow_errors)
+        ruling = rulings.Ruling(self.stored.label, tuple(found))
+        if ruling.outcome != "passed":
+            raise rulings.Unmet(ruling)
+        return self
+
     def explain(self, case_id: str) -> "Explanation":
         """The likely `cause` of a case's result, worked out from the stored evidence with no model."""
         from orceval_nb.analysis.explain import explain

@@ -47,7 +47,8 @@ class RulingPage(Page):
             for finding in self.ruling.findings
         ]
         table = Table("Requirements", ("Result", "Evaluation", "Requirement", "Detail"), rows)
-        return [table, *(block for page in self.evidence for block in (page.header(), *page.figures()))]
+        blocks = (block for page in self.evidence for block in (page.header(), *page.figures()))
+        return [table, *(b for b in blocks if not (isinstance(b, Header) and b.name == self.ruling.subject))]
 
     def charts(self) -> list["Figure"]:
         return [chart for page in self.evidence for chart in page.charts()]

@@ -1,0 +1,83 @@
+"""`orceval gate`."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from orceval_nb.analysis.gates import Finding
+from orceval_nb.analysis.rulings import Ruling, breakages
+from orceval_nb.cli import terminal
+from orceval_nb.cli.reporting import Judged, judging_command
+from orceval_nb.cli.sources import Sources, is_file, split_version, version_number
+from orceval_nb.errors import Error
+from orceval_nb.flows import target_from_spec
+from orceval_nb.running.run import Run
+from orceval_nb.views.run_page import RunPage
+from orceval_nb.workspace import Workspace
+
+
+class _Candidate(NamedTuple):
+    ws: Workspace
+    flow: str
+    version: int | str
+
+
+@judging_command
+def gate(arguments: Namespace, sources: Sources) -> Judged:
+    """Check a stored flow version, or the one that a file evaluates, and promote it if asked to."""
+    environment = arguments.environment
+    made = sources.made_by(arguments.flow) if is_file(arguments.flow) else []
+    ws, flow, version = _evaluated(made, environment, sources) if made else _named(arguments.flow, sources)
+    result = ws.gates.check(flow, version, environment)
+    evidence = [ws.run(name, number) for name, number in result.evidence.items()]
+    gated = [gate.evaluation for gate in ws.gates.get(flow, environment)]
+    # With no evidence, the latest run may be the reason, and then this is no failure of the flow's.
+    lacking = set(gated).difference(result.evidence).intersection(ws.runs_pl["name"])
+    looked_at = dict.fromkeys([*made, *evidence, *(ws.run(name) for name in sorted(lacking))])
+    found = [*result.findings, *_passed_over(made, evidence)]
+    for run in looked_at:
+        found += breakages(run.stored, allow_errors=arguments.allow_errors)
+    for run in evidence:
+        terminal.show_run(run)
+        terminal.show_failures(run)
+    ruling = Ruling(f"{flow} version {result.version} for {environment}", tuple(found), result.notes)
+    if arguments.promote and ruling.outcome == "passed":
+        ws.flows.promote(flow, result.version, to=environment)
+        ruling = dataclasses.replace(ruling, notes=(*ruling.notes, f"It is now in {environment}."))
+    return ruling, [RunPage(run.stored) for run in evidence]
+
+
+def _named(source: str, sources: Sources) -> _Candidate:
+    ws = sources.workspace()
+    flow, given = split_version(source)
+    version = version_number(given) or given or ws.flows.get(flow).version
+    if version is None:
+        raise Error(f"The draft of {flow!r} is not published. Publish it, or name a version: {flow}@VERSION.")
+    return _Candidate(ws, flow, version)
+
+
+def _evaluated(made: Sequence[Run], environment: str, sources: Sources) -> _Candidate:
+    last = {run.stored.manifest.target_name: run for run in made}
+    gated = [(flow, run) for flow, run in last.items() if flow and run.context.gates.get(flow, environment)]
+    if len(gated) != 1:
+        raise Error(
+            f"The file must evaluate one flow that has gates in {environment!r}, and it has {len(gated)}. "
+            "Set gates with ws.gates.set(flow, environment, oe.Gate(...)), or name a flow as NAME@VERSION."
+        )
+    [(flow, run)] = gated
+    ws, manifest = sources.enter_context(Workspace(run.context.store.path)), run.stored.manifest
+    version = manifest.target_version
+    if version is None:
+        version = ws.flows.publish(target_from_spec(manifest.given_target or manifest.target or {})).version
+    assert version is not None
+    return _Candidate(ws, flow, version)
+
+
+def _passed_over(made: Sequence[Run], evidence: Sequence[Run]) -> Iterator[Finding]:
+    # Otherwise an old run would answer for the file that was just run.
+    for old in evidence:
+        fresh = [run for run in made if run.name == old.name]
+        if fresh and old not in fresh:
+            detail = f"the file made {fresh[-1].stored.label}, which does not count as evidence."
+            yield Finding(old.name, "fresh evidence", False, detail)

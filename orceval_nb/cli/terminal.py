@@ -1,0 +1,81 @@
+"""What the commands print. Any text may be a model's, so none reaches the terminal as a control code."""
+
+import sys
+import traceback
+from typing import TYPE_CHECKING, Final, TextIO
+
+from orceval_nb.errors import Error
+from orceval_nb.keys import scrub
+from orceval_nb.views import formats
+from orceval_nb.views.markup import brief, printable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from orceval_nb.analysis.rulings import Ruling
+    from orceval_nb.running.diff import Diff
+    from orceval_nb.running.run import Run
+
+_MOST_CASES: Final = 15
+
+
+def say(*lines: str, file: TextIO | None = None) -> None:
+    """Print lines, with no key and no control code in them."""
+    print(printable(scrub("\n".join(lines))).replace("\r", r"\r"), file=file, flush=True)
+
+
+def complain(fault: Exception) -> None:
+    """Our errors speak for themselves. Any other is a bug, the user's or ours, and needs its trace."""
+    if isinstance(fault, Error):
+        say(f"orceval: {fault}", *getattr(fault, "__notes__", ()), file=sys.stderr)
+    else:
+        say("".join(traceback.format_exception(fault)).rstrip(), file=sys.stderr)
+
+
+def show_run(run: "Run") -> None:
+    """A run's totals, and where its outputs came from."""
+    from orceval_nb.views.run_page import origin_of
+
+    summary = run.summary
+    figures = [f"Mean latency {formats.duration(summary.avg_latency_ms)}"] * bool(summary.avg_latency_ms)
+    figures += [f"{formats.count(summary.total_tokens)} tokens"] * bool(summary.total_tokens)
+    figures += [f"cost {formats.money(summary.cost_usd)}"] * (summary.cost_usd is not None)
+    subset = " It ran a subset of its dataset." * (run.stored.manifest.case_ids is not None)
+    say(f"{run.stored.label}: {summary}", f"  {origin_of(run.stored, summary)}{subset}")
+    say(*[f"  {', '.join(figures)}."] * bool(figures), "")
+
+
+def show_failures(run: "Run") -> None:
+    """The first cases that did not pass, each with its reason."""
+    import polars as pl
+
+    rows = run.stored.scan().filter(pl.col("status") != "pass").sort("position", "repeat")
+    cases = rows.select("case_id", "status", pl.coalesce("error", "reason", "status").alias("why"))
+    _show_cases(
+        "Did not pass", cases.unique("case_id", keep="first", maintain_order=True).collect(), "{}: {}"
+    )
+
+
+def show_diff(diff: "Diff") -> None:
+    """The cases that regressed and improved, and the verdict."""
+    columns = ("case_id", "input", "baseline_output", "actual_output")
+    for title, cases in (("Regressed", diff.regressed_pl), ("Improved", diff.improved_pl)):
+        _show_cases(title, cases.select(columns), "{}\n      was {}, now {}")
+    say(diff.conclusion, "")
+
+
+def _show_cases(title: str, cases: "pl.DataFrame", layout: str) -> None:
+    if cases.is_empty():
+        return
+    say(f"{title} ({cases.height:,}):")
+    for case_id, *values in cases.head(_MOST_CASES).rows():
+        say(f"  - {brief(case_id, 40)}  {layout.format(*(brief(value, 100) for value in values))}")
+    say(*[f"  and {cases.height - _MOST_CASES:,} more"] * (cases.height > _MOST_CASES), "")
+
+
+def show_ruling(ruling: "Ruling") -> None:
+    """Each requirement, and last what they come to."""
+    from orceval_nb.views.ruling_page import status_of
+
+    lines = (f"{status_of(finding).upper():<6}{brief(str(finding), 1000)}" for finding in ruling.findings)
+    say(*lines, *(f"Note: {note}" for note in ruling.notes), f"{ruling.headline}.")
