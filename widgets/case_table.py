@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 import ipywidgets
+import polars as pl
 from markupsafe import Markup
 
 from orceval_nb.analysis.browsing import PAGE_SIZE, Browser, Page
@@ -24,7 +25,7 @@ _FILTER_NAMES: Final = {"pass": "Passed", "fail": "Failed", "error": "Errors", "
 _MOST_TAGS: Final = 200
 _MOST_REPEATS: Final = 50
 _RESULT: Final = Column("Result", "nowrap", "1%", "status")
-_CASE: Final = Column("Case", "line", "16%", "case_id")
+_CASE: Final = Column("Case", "line", sort="case_id")
 _MEASURES: Final[dict[str, tuple[str, Callable[[float | None], str]]]] = {
     "score": ("Score", formats.score),
     "latency_ms": ("Latency", formats.duration),
@@ -132,11 +133,16 @@ class CaseTable(Stack):
         elif not page.cases["expected"].count():
             del texts["expected"]
         if self.table.selected:
-            self.table.columns = [_RESULT, _CASE._replace(width="")]
+            self.table.columns = [_RESULT, _CASE]
             return [], []
+        # The texts share what the figures leave, by how much each has to show.
+        longest = page.cases.select(pl.col("case_id", *texts).str.len_chars().max().fill_null(0)).row(0)
+        needs = [min(length, 45) + 7 for length in longest]
+        widths = [f"{(85 - 10 * len(measures)) * need // sum(needs)}%" for need in needs]
         self.table.columns = [
-            *(_RESULT, _CASE),
-            *(Column(title, "line", "28%" if name == "input" else "") for name, title in texts.items()),
+            _RESULT,
+            _CASE._replace(width=widths[0]),
+            *(Column(title, "line", width) for title, width in zip(texts.values(), widths[1:], strict=True)),
             *(Column(_MEASURES[name][0], "number", "1%", name) for name in measures),
         ]
         return list(texts), measures

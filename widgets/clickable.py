@@ -1,6 +1,6 @@
 """HTML whose parts answer to the mouse and the keyboard: tables, tabs and whatever a template makes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import anywidget
@@ -28,9 +28,9 @@ class Clickable(anywidget.AnyWidget):
         self.html = str(escape(markup))
         set_visible(self, self.html)
 
-    def reveal(self) -> None:
-        """Scroll the page, if need be, to bring this into view."""
-        self.send({"reveal": True})
+    def reveal(self, *, with_room: bool = False) -> None:
+        """Scroll the page, if need be, to bring this into view, or also what is under it."""
+        self.send({"withRoom": with_room})
 
     def pick(self, key: Any) -> None:
         """Do what a click on that part does."""
@@ -156,3 +156,22 @@ class Pager(Clickable):
 
     def _clicked(self, key: str) -> None:
         self.pick(self.number + int(key))
+
+
+class Checklist(Clickable):
+    """Items to tick, by key. `ticked` has their keys in the list's order."""
+
+    def __init__(self, on_change: Callable[[], object]) -> None:
+        super().__init__(lambda _: on_change())
+        self.items: Mapping[str, tuple[str, str]] = {}
+        self.ticked: list[str] = []
+
+    def fill(self, items: Mapping[str, tuple[str, str]], ticked: Collection[str]) -> None:
+        """Show these items, each a name and a note."""
+        self.items, self.ticked = items, [key for key in items if key in ticked]
+        self.show(render("controls.html", "checklist", items, self.ticked) if items else "")
+
+    def pick(self, key: Any) -> None:
+        """Tick an item, or take its tick away."""
+        self.fill(self.items, set(self.ticked) ^ {key})
+        super().pick(key)

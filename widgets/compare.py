@@ -43,7 +43,9 @@ class ComparePanel(Panel):
         self._case_header = Html(classes="oe-grow")
         self.baseline = self.watch(ipywidgets.Dropdown(description="Baseline"), self._change_baseline)
         buttons = self.button("Open row", self._open_row), self.button("Close", self.close_case, "quiet")
-        detail = Stack(Row(self._case_header, *buttons), self._outputs, classes="oe-card")
+        detail = Stack(
+            Row(self._case_header, *buttons, classes="oe-compact"), self._outputs, classes="oe-card"
+        )
         self.cases = CaseTable(self, lambda case_id, _: self.open_case(case_id), detail)
         hint = f"Run the changed cases {_REPEATS} more times on both sides, to tell real changes from noise"
         self._rerun = self.button("Confirm changes", self._ask_to_rerun, tooltip=hint)
@@ -96,6 +98,7 @@ class ComparePanel(Panel):
             self._case_header.show(f"{diff.baseline.label} has no row of this case.")
             self._outputs.show(row_detail(diff.candidate, case_id))
         self.cases.mark((case_id, None))
+        self.cases.filter.reveal(with_room=True)
         self.select(run=diff.runs[0], baseline=diff.runs[1], case_id=case_id)
 
     def close_case(self) -> None:

@@ -1,6 +1,7 @@
 """Starting a run."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
@@ -11,12 +12,12 @@ from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.running.plan import Settings
 from orceval_nb.values import clip
 
+from .clickable import Checklist
 from .controls import (
     Box,
     Html,
     Row,
     Stack,
-    Widget,
     dollars,
     empty_state,
     field,
@@ -41,6 +42,7 @@ _WHICH: Final = {
     "Listed ids": "ids",
 }
 _DEFAULTS: Final = Settings()
+_NO_EVALUATOR: Final = "With no evaluator, the output must equal the case's expected value."
 
 
 class LaunchPanel(Panel):
@@ -48,19 +50,20 @@ class LaunchPanel(Panel):
 
     def __init__(self, ws: "Workspace") -> None:
         super().__init__(ws)
-        self._filling = True
+        self._filling = self._is_edited = False
+        self._last: tuple[dict[str, Any], Run] | None = None
         self._latest: list[Manifest] = []
         self._copied: list[Evaluator] = []
         self._evaluators: dict[str, Evaluator] = {}
-        self.checks: dict[str, Widget] = {}
+        self.checks = Checklist(self.guarded(self._edited))
         self.forecast = self.adopt(ForecastPanel(ws, self.arguments)).add_class("oe-grow")
-        self.target = TargetForm(self, self._changed)
+        self.target = TargetForm(self, self._target_changed)
         self.dataset, self.tag = ipywidgets.Dropdown(), ipywidgets.Dropdown()
         self.which = ipywidgets.Dropdown(options=_WHICH)
         self.sample = ipywidgets.IntText(20)
         self.ids = ipywidgets.Textarea(rows=2, placeholder="One id a line")
         self.output = ipywidgets.Combobox(placeholder="The last step's output").add_class("oe-mono")
-        self.repeat = ipywidgets.Dropdown(options=range(1, 11))
+        self.repeat = ipywidgets.Dropdown(options=[(str(n), n) for n in range(1, 11)])
         self.budget = ipywidgets.Text(placeholder="No limit")
         self.concurrency = ipywidgets.IntText(_DEFAULTS.concurrency)
         self.timeout = ipywidgets.FloatText(_DEFAULTS.timeout)
@@ -69,13 +72,12 @@ class LaunchPanel(Panel):
             *(self.dataset, self.which, self.tag, self.sample, self.ids, self.output),
             *(self.repeat, self.budget, self.concurrency, self.timeout, self.name),
         ):
-            self.watch(control, self._changed)
+            self.watch(control, self._edited)
         self._subsets = {
             "tag": field("Tag", self.tag),
             "sample": field("Sample size", self.sample),
             "ids": field("Case ids", self.ids),
         }
-        self._check_list = Stack(classes="oe-tight")
         self._empty = Stack(
             empty_state(
                 "There is no dataset to run on", "A run executes a flow once for each case of a dataset."
@@ -101,7 +103,7 @@ class LaunchPanel(Panel):
             ("Cases", "What it is given."): [Box(*cases, classes="oe-form")],
             ("Grading", "Each case's own metrics apply too."): [
                 field("Output to grade", self.output),
-                self._check_list,
+                Stack(self.checks, Html(_NO_EVALUATOR, classes="oe-label"), classes="oe-tight"),
             ],
             ("Models", "Changes here are for this run only."): [self.target.overrides],
             ("Run", "The same name again makes its next version."): [
@@ -118,10 +120,9 @@ class LaunchPanel(Panel):
         return Stack(*sections, Row(self.forecast, live, dry, classes="oe-footer"))
 
     def _open(self) -> None:
-        self.refresh()
-        stored = (each for each in reversed(self._latest) if each.dataset in self.ws.datasets)
-        if last := next(stored, None):
-            self._copy(last)
+        with self._fill():
+            self.refresh()
+            self._start_from(self._latest)
 
     def refresh(self) -> None:
         """Offer the flows, datasets and evaluators that the workspace has now."""
@@ -131,15 +132,11 @@ class LaunchPanel(Panel):
         datasets = self.ws.datasets.search()
         set_visible(self._empty, not datasets)
         set_visible(self._form, datasets)
-        self._filling = True
-        try:
+        with self._fill():
             titles = {f"{each.name} · {counted(each.enabled_count, 'case')}": each.name for each in datasets}
             offer(self.dataset, titles)
             self.target.load(self._latest)
-            self._offer_checks(self._ticked())
-        finally:
-            self._filling = False
-        self._changed()
+            self._offer_checks(self.checks.ticked)
 
     def visit(
         self,
@@ -150,19 +147,18 @@ class LaunchPanel(Panel):
         **_: Any,
     ) -> None:
         """Fill the form in from a run, or for a dataset as it last ran, or with a flow or some cases."""
-        if run is not None:
-            self._copy(run.stored.manifest)
-            self.name.value = run.name
-        elif dataset is not None:
-            if last := next((each for each in reversed(self._latest) if each.dataset == dataset), None):
-                self._copy(last)
-            else:
-                self.target.choose(self.ws.datasets[dataset].flow or "")
-            self.dataset.value, self.which.value = dataset, "all"
-        if flow is not None:
-            self.target.choose(flow)
-        if cases:
-            self.which.value, self.ids.value = "ids", "\n".join(cases)
+        with self._fill():
+            if run is not None:
+                self._copy(run.stored.manifest)
+                self.name.value, self._is_edited = run.name, True
+            elif dataset is not None:
+                if not self._start_from(each for each in self._latest if each.dataset == dataset):
+                    self.target.choose(self.ws.datasets[dataset].flow or "")
+                self.dataset.value, self.which.value, self._is_edited = dataset, "all", True
+            if flow is not None:
+                self.target.choose(flow)
+            if cases:
+                self.which.value, self.ids.value = "ids", "\n".join(cases)
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `ws.evaluate`, but for `live`."""
@@ -171,7 +167,7 @@ class LaunchPanel(Panel):
             "name": self.name.value.strip() or self._default_name(target.name),
             "target": target,
             "dataset": self.dataset.value,
-            "evaluators": [self._evaluators[title].refreshed() for title in self._ticked()],
+            "evaluators": [self._evaluators[key].refreshed() for key in self.checks.ticked],
             "output": self.output.value.strip() or None,
             "repeat": self.repeat.value,
             "budget_usd": dollars(self.budget),
@@ -201,39 +197,62 @@ class LaunchPanel(Panel):
         return next(names, " on ".join(pair))
 
     def _copy(self, manifest: "Manifest") -> None:
-        self._filling = True
-        try:
-            self.target.copy(manifest)
-            self.dataset.value, self.name.value = manifest.dataset, ""
-            self.which.value = "all" if manifest.case_ids is None else "ids"
-            self.ids.value, self.output.value = "\n".join(manifest.case_ids or ()), manifest.output or ""
-            offer(self.repeat, {str(n): n for n in (*range(1, 11), manifest.repeat)}, manifest.repeat)
-            self.budget.value = "" if manifest.budget_usd is None else str(manifest.budget_usd)
-            self.concurrency.value, self.timeout.value = manifest.concurrency, manifest.timeout
-            self._copied = list(map(from_spec, manifest.evaluators))
-            self._offer_checks(None)
-        finally:
-            self._filling = False
+        self.target.copy(manifest)
+        self.dataset.value, self.name.value = manifest.dataset, ""
+        self.which.value = "all" if manifest.case_ids is None else "ids"
+        self.ids.value, self.output.value = "\n".join(manifest.case_ids or ()), manifest.output or ""
+        offer(self.repeat, {str(n): n for n in (*range(1, 11), manifest.repeat)}, manifest.repeat)
+        self.budget.value = "" if manifest.budget_usd is None else str(manifest.budget_usd)
+        self.concurrency.value, self.timeout.value = manifest.concurrency, manifest.timeout
+        self._copied, self._is_edited = list(map(from_spec, manifest.evaluators)), False
+        self._offer_checks(None)
+
+    def _offer_checks(self, ticked: Collection[str] | None) -> None:
+        """List the stored evaluators and those of the copied run. With None, the run's are ticked."""
+        stored = {name: self.ws.evaluators[name] for name in self.ws.evaluators}
+        items = {f"stored {name}": (name, each) for name, each in stored.items()}
+        names = {each.fingerprint: name for name, each in stored.items()}
+        copied = []
+        for place, each in enumerate(self._copied):
+            name = names.pop(each.fingerprint, None)
+            copied.append(f"copied {place}" if name is None else f"stored {name}")
+            items.setdefault(copied[-1], (each.display_name, each))
+        self._evaluators = {key: each for key, (_, each) in items.items()}
+        shown = {key: (clip(name, 40), clip(each.describe(), 200)) for key, (name, each) in items.items()}
+        self.checks.fill(shown, copied if ticked is None else ticked)
+
+    def _edited(self) -> None:
+        self._is_edited |= not self._filling
         self._changed()
 
-    def _ticked(self) -> list[str]:
-        return [title for title, box in self.checks.items() if box.value]
+    def _target_changed(self) -> None:
+        """Until the user has changed anything else, another target brings the settings of its last run."""
+        if self._filling:
+            return
+        if not self._is_edited and self.target.flow and self.target.name != self.selection.get("flow"):
+            self._start_from(each for each in self._latest if each.target_name == self.target.name)
+        self._changed()
 
-    def _offer_checks(self, titles: Collection[str] | None) -> None:
-        """A box for each evaluator, stored or of the copied run. `titles` are ticked, else the run's."""
-        offered = {name: self.ws.evaluators[name] for name in self.ws.evaluators}
-        stored = {each.fingerprint for each in offered.values()}
-        others = [each for each in self._copied if each.fingerprint not in stored]
-        offered |= {f"{each.display_name} (from the run, {n})": each for n, each in enumerate(others, 1)}
-        wanted = {each.fingerprint for each in self._copied}
-        self._evaluators, self.checks = offered, {}
-        for title, evaluator in offered.items():
-            ticked = evaluator.fingerprint in wanted if titles is None else title in titles
-            words = evaluator.describe() if evaluator in others else f"{title}: {evaluator.describe()}"
-            box = ipywidgets.Checkbox(ticked, description=clip(words, 110), indent=False)
-            self.checks[title] = self.watch(box, self._changed)
-        note = "With no evaluator, the output must equal the case's expected value."
-        self._check_list.show(*self.checks.values(), Html(note, classes="oe-label"))
+    def _start_from(self, manifests: "Iterable[Manifest]") -> bool:
+        """Copy the last of these runs whose dataset is stored, or else clear the grading."""
+        stored = [each for each in manifests if each.dataset in self.ws.datasets]
+        with self._fill():
+            if stored:
+                self._copy(stored[-1])
+            else:
+                self.output.value, self.name.value, self._copied = "", "", []
+                self._offer_checks(None)
+        return bool(stored)
+
+    @contextlib.contextmanager
+    def _fill(self) -> Iterator[None]:
+        """Set several inputs as one change, which is not the user's."""
+        before, self._filling = self._filling, True
+        try:
+            yield
+        finally:
+            self._filling = before
+        self._changed()
 
     def _changed(self) -> None:
         if self._filling or self.dataset.value is None:
@@ -249,10 +268,14 @@ class LaunchPanel(Panel):
         self.forecast.refresh()
 
     def _ask(self, live: bool) -> None:
-        arguments = self.arguments()
+        arguments = self.arguments() | {"live": live}
+        if self._last and self._last[0] == arguments and self._last[1].status == "running":
+            self.go("runs", run=self._last[1])
+            return
 
         def evaluate() -> "Run":
-            return self.ws.evaluate(**arguments, live=live, wait=False)
+            self._last = arguments, self.ws.evaluate(**arguments, wait=False)
+            return self._last[1]
 
         what = f"{arguments['target'].name} on {arguments['dataset']}"
         self.confirm_if_live(live, what, lambda: self.start("Starting", evaluate, self._started))

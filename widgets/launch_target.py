@@ -45,7 +45,7 @@ class TargetForm(Stack):
             classes="oe-form",
         )
         self._model = field("Model", self.model, "To replace it, the worker needs oe.Plugin().")
-        self._diagram = Html()
+        self._diagram = Html(classes="oe-outline")
         self.models = Stack()
         self.overrides = Stack(self.models, self._model)
         choices = Box(field("Flow or workflow", self.choice), self._version, classes="oe-form")
@@ -161,7 +161,7 @@ class TargetForm(Stack):
         self.steps, boxes = {}, []
         for name, step in _prompted(flow).items() if flow else ():
             model = ipywidgets.Combobox(step.model, options=self._known_models, placeholder=step.model)
-            prompt = ipywidgets.Textarea(step.prompt, rows=4)
+            prompt = ipywidgets.Textarea(step.prompt, rows=5)
             self.steps[name] = (
                 self._panel.watch(model, self._on_change),
                 self._panel.watch(prompt, self._on_change),

@@ -252,14 +252,14 @@ class Panel(Stack):
             panels = (each for each in visible_within(self) if isinstance(each, Panel))
             return any((each.busy or each._followed) and not each._closed.is_set() for each in panels)
 
-    def press(self, label: str) -> Self:
+    def press(self, label: str, *, wait: bool = True) -> Self:
         """Click the first visible, enabled button of that label, and wait for what it starts."""
         buttons = [each for each in visible_within(self) if isinstance(each, ipywidgets.Button)]
         enabled = {each.description: each for each in reversed(buttons) if not each.disabled}
         if label not in enabled:
             raise not_found("The panel", "button", label, enabled)
         enabled[label].click()
-        return self.wait()
+        return self.wait() if wait else self
 
     @property
     def text(self) -> str:

@@ -38,7 +38,9 @@ class RowPanel(Panel):
         ]
         self._repeat = self.button(f"Repeat {_REPEATS}×", self._ask_to_repeat, tooltip="See if it is flaky")
         close = self.button("Close", on_close, "quiet").add_class("oe-push")
-        self.body.show(Row(*self._edits, self._repeat, close), self.detail, self._labelling)
+        self.body.show(
+            Row(*self._edits, self._repeat, close, classes="oe-compact"), self.detail, self._labelling
+        )
         self.add_class("oe-card")
 
     def show_row(self, run: "Run", case_id: str, repeat: int | None) -> None:

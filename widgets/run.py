@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from orceval_nb.running.run import Run
     from orceval_nb.workspace import Workspace
 
-_CHART_HEIGHT: Final = 190
+_CHART_HEIGHT: Final = 185
 _MOST_CAUSES: Final = 100
 # Drawing shares the interpreter with the run, so the tables and charts wait this many times what they took.
 _REST: Final = 10
@@ -114,7 +114,7 @@ class RunPanel(Panel):
         self.cases.mark((case_id, repeat if self.run.stored.manifest.repeat > 1 else None))
         self.section.select("cases")
         self._show_section("cases")
-        self.section.reveal()
+        self.cases.filter.reveal(with_room=True)
         self.selection = self.row.selection
 
     def close_row(self) -> None:
@@ -180,10 +180,12 @@ class RunPanel(Panel):
             tables = [table for table in (runs.slice_table(stored), runs.confusion_table(stored)) if table]
             hint = "Give the cases tags, and each tag gets a pass rate of its own here."
             self._breakdown.show(*tables or [empty_state("Nothing to break down", hint)])
+        elif chosen == "causes" and self.run.status == "running":
+            self.causes.show(empty_state("The causes are worked out when the run ends"))
         elif chosen == "causes":
             run = self.run
-            self.causes.show()
-            self.start("Reading the failures", lambda: run.failures_pl, self._show_causes)
+            self.causes.show(render("controls.html", "working", "Reading the failures"))
+            self.start("", lambda: run.failures_pl, self._show_causes)
 
     def _show_causes(self, failures: pl.DataFrame) -> None:
         sizes = dict(failures["cause"].value_counts().rows())
@@ -216,7 +218,8 @@ class RunPanel(Panel):
         self.start(label, work, self.visit)
 
     def _execute(self, what: str, work: Callable[[], "Run"]) -> None:
-        self.confirm_if_live(self.run.live, what, lambda: self._work("Starting", work))
+        if self.run.status != "running":
+            self.confirm_if_live(self.run.live, what, lambda: self._work("Starting", work))
 
     def _again(self) -> None:
         run = self.run

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orceval_nb.running.run import Run
 
 _MOST_IN_TREND: Final = 30
+_HEIGHT: Final = 180
 _COLUMNS: Final = (
     Column("Version", "nowrap"),
     Column("Pass rate"),
@@ -30,7 +31,9 @@ class Versions(Box):
 
     def __init__(self, on_open: Callable[[int], object], on_compare: Callable[[int], object]) -> None:
         self.trend = Chart(on_open)
-        self.table = Table(_COLUMNS, on_open, on_action=lambda version: on_compare(int(version)), height=220)
+        self.table = Table(
+            _COLUMNS, on_open, on_action=lambda version: on_compare(int(version)), height=_HEIGHT
+        )
         super().__init__(self.table, self.trend, classes="oe-card oe-versions")
 
     def load(self, run: "Run") -> None:
@@ -48,4 +51,5 @@ class Versions(Box):
             ]
         self.table.selected = run.version
         self.table.fill(rows)
-        self.trend.show(trend_chart(stored[-_MOST_IN_TREND:]))
+        trend = trend_chart(stored[-_MOST_IN_TREND:])
+        self.trend.show(trend and trend.update_layout(height=_HEIGHT))

@@ -14,6 +14,11 @@ function render({ model, el }) {
     next?.focus({ preventScroll: true });
   };
 
+  const reveal = ({ withRoom }) => {
+    const isLow = el.getBoundingClientRect().top > 0.6 * innerHeight;
+    el.scrollIntoView({ block: withRoom && isLow ? "start" : "nearest" });
+  };
+
   el.addEventListener("click", ({ target }) => {
     const part = target.closest("a, [data-key]");
     if (part?.dataset.key !== undefined) model.send({ key: part.dataset.key });
@@ -33,7 +38,7 @@ function render({ model, el }) {
   // Keeps the notebook's own shortcuts, such as Enter to edit the cell, off these keys.
   el.dataset.lmSuppressShortcuts = "true";
   model.on("change:html", draw);
-  model.on("msg:custom", () => setTimeout(() => el.scrollIntoView({ block: "nearest" }), 50));
+  model.on("msg:custom", (message) => setTimeout(reveal, 50, message));
   draw();
 }
 
