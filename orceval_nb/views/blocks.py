@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 from markupsafe import Markup
 
@@ -36,6 +36,10 @@ class Block(ABC):
 
     def __html__(self) -> Markup:
         return self.html()
+
+
+Line: TypeAlias = Sequence[str | Block]
+"""The cells of one row of a table."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +187,7 @@ class Table(Block):
 
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[str | Block]]
+    rows: Sequence[Line]
     note: str = ""
     styles: Sequence[str] = ()
 

@@ -237,7 +237,7 @@ def frontier_chart(study: "StudyAnalysis") -> Figure | None:
         "candidate": (~pl.col("baseline") & ~pl.col("recommended"), "circle", "info"),
         "recommended": (~pl.col("baseline") & pl.col("recommended"), "star", "good"),
     }
-    traces = [edge]
+    traces: list[dict[str, Any]] = [edge]
     dearest = max(priced["cost_per_case_usd"])
     for role, (which, symbol, tone) in roles.items():
         if not (choices := priced.filter(which).rows(named=True)):

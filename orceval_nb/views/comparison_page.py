@@ -11,14 +11,14 @@ from orceval_nb.values import Json
 from orceval_nb.views import comparisons, runs
 from orceval_nb.views.blocks import Banner, Chips, Facts, Header
 from orceval_nb.views.flows import flow_changes
-from orceval_nb.views.junit import Outcome
+from orceval_nb.views.junit import Outcome, Problem
 from orceval_nb.views.pages import Blocks, Page
 from orceval_nb.views.run_page import PASS_RATE_METHOD, run_data, run_facts, unfinished_outcomes
 
 if TYPE_CHECKING:
     from orceval_nb.views.plotting import Figure
 
-_VERDICT_PROBLEMS: Final = {"better": None, "worse": "failure", "inconclusive": "skipped"}
+_VERDICT_PROBLEMS: Final[dict[str, Problem]] = {"better": None, "worse": "failure", "inconclusive": "skipped"}
 _VERDICT_METHOD: Final = (
     "Cases are matched by id, and only those that both runs tested in the same way count. The test is "
     "McNemar's exact test, extended to pass fractions where there are repeats, two-sided at the 5% level. "

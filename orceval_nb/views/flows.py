@@ -9,7 +9,7 @@ from orceval_nb.analysis.tables import counted
 from orceval_nb.flows import LLM, Agent, Code, Flow, Loop, Step, Subflow, Switch, Target
 from orceval_nb.flows.changes import Change
 from orceval_nb.views import formats
-from orceval_nb.views.blocks import Folds, Header, Pill, Table
+from orceval_nb.views.blocks import Folds, Header, Line, Pill, Table
 from orceval_nb.views.diffs import side_by_side
 from orceval_nb.views.markup import brief, macro, stack
 from orceval_nb.views.traces import KIND_TONES
@@ -62,7 +62,8 @@ def flow_changes(changes: Sequence[Change]) -> Folds | None:
     """A line for each difference, which unfolds into both sides."""
     if not changes:
         return None
-    rows, details = [], []
+    rows: list[Line] = []
+    details = []
     for step, what, before, after in changes:
         sides = [formats.DASH if side is None else brief(side) for side in (before, after)]
         rows.append((Pill(what if what in ("added", "removed") else "changed", what), step, *sides))

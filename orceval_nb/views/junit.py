@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from orceval_nb.values import clip
 from orceval_nb.views.markup import printable
+
+Problem: TypeAlias = Literal["failure", "error", "skipped"] | None
 
 
 class Outcome(NamedTuple):
     """One test case of the file. A `problem` of None is a pass."""
 
     name: str
-    problem: Literal["failure", "error", "skipped"] | None
+    problem: Problem
     message: str = ""
     detail: str = ""
     latency_ms: float | None = None

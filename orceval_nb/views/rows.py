@@ -13,7 +13,7 @@ from orceval_nb.trace import ToolCall
 from orceval_nb.values import ABSENT, clip, shown
 from orceval_nb.verdict import Verdict
 from orceval_nb.views import formats
-from orceval_nb.views.blocks import Banner, Header, Pill, Table
+from orceval_nb.views.blocks import Banner, Header, Line, Pill, Table
 from orceval_nb.views.diffs import pane, side_by_side
 from orceval_nb.views.markup import brief, stack
 from orceval_nb.views.traces import MOST_CALLS, answer_of, call_table, timeline
@@ -35,7 +35,8 @@ def row_detail(
     if trace.usage:
         measures.append(f"{formats.or_unknown(formats.count, trace.total_tokens)} tokens")
         measures.append(f"cost {formats.or_unknown(formats.money, trace.cost_usd)}")
-    labels = [Pill(row.grade.status), *([Pill("warn", "critical")] if case.critical else []), *case.tags]
+    critical = [Pill("warn", "critical")] if case.critical else []
+    labels: list[str | Pill] = [Pill(row.grade.status), *critical, *case.tags]
     place = f"repeat {repeat} of {len(rows)}" if len(rows) > 1 else ""
     header = Header(clip(row.case_id, 80), place, labels, " · ".join(measures), trace.url)
     return stack([header, row_evidence(run, row, case, explanation)])
@@ -81,7 +82,7 @@ def _difference_table(row: Row, case: Case) -> Table | None:
     if row.grade.status != "fail" or case.expected is ABSENT or not isinstance(actual, dict | list):
         return None
     found = differences(actual, case.expected)
-    rows = [
+    rows: list[Line] = [
         (Pill(each.kind), each.path, *(_quoted(side) for side in (each.expected, each.actual)))
         for each in found[:10]
     ]

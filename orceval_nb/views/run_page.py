@@ -17,7 +17,7 @@ from orceval_nb.store.rows import from_text
 from orceval_nb.values import ABSENT, Json
 from orceval_nb.views import formats, runs
 from orceval_nb.views.blocks import Banner, Facts, Header
-from orceval_nb.views.junit import Outcome
+from orceval_nb.views.junit import Outcome, Problem
 from orceval_nb.views.markup import brief
 from orceval_nb.views.pages import REPORT_CASES, Blocks, Page
 
@@ -31,7 +31,12 @@ _COLUMNS: Final = (
     *("cost_usd", "judge_cost_usd", "stand_ins", "metadata", "workflow_id"),
     *(f"{name}_is_json" for name in _VALUES),
 )
-_PROBLEMS: Final = {"pass": None, "fail": "failure", "error": "error", "unchecked": "skipped"}
+_PROBLEMS: Final[dict[str, Problem]] = {
+    "pass": None,
+    "fail": "failure",
+    "error": "error",
+    "unchecked": "skipped",
+}
 PASS_RATE_METHOD: Final = (
     "Passed rows over all finished rows: a row that errored or was unchecked is not a pass. The true rate "
     "lies within the 95% interval (Wilson's) about 19 times in 20. Repeats do not count as new cases."

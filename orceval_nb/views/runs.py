@@ -17,6 +17,7 @@ from orceval_nb.views.blocks import (
     Chips,
     Folds,
     Header,
+    Line,
     Pill,
     Rate,
     Stat,
@@ -130,7 +131,7 @@ def _usage_stats(summary: Summary) -> list[Stat]:
 def checks(run: StoredRun) -> Chips:
     """What the rows were checked for."""
     described, output = run.manifest.checks, run.manifest.output
-    shown = [brief(check, 160) for check in described[:_MOST_CHECKS]]
+    shown: list[str | Pill] = [brief(check, 160) for check in described[:_MOST_CHECKS]]
     if len(described) > len(shown):
         shown.append(f"and {len(described) - len(shown):,} more")
     return Chips({"Checked": shown or [Pill("warn", "nothing")]} | ({"Output": [output]} if output else {}))
@@ -145,7 +146,7 @@ def tag_slices(run: StoredRun) -> pl.DataFrame:
 def slice_table(run: StoredRun) -> Table | None:
     """The pass rate of each tag, weakest first."""
     slices = tag_slices(run)
-    rows = [
+    rows: list[Line] = [
         (
             brief(each["tags"], 60),
             Rate(each["pass_pct"]),

@@ -52,7 +52,7 @@ def study_table(study: StudyAnalysis) -> Table:
         )
         for choice in table.iter_rows(named=True)
     ]
-    columns = ("Choice", "Pass rate, 95% interval", "Change, points", "No worse")
+    columns: tuple[str, ...] = ("Choice", "Pass rate, 95% interval", "Change, points", "No worse")
     columns += (*(title for title, _ in measures.values()), *_COSTS.values())
     return Table("", columns, rows, styles=("wrap", "number", "number", "nowrap", *["number"] * 7))
 

@@ -10,14 +10,14 @@ from orceval_nb.analysis.tables import counted
 from orceval_nb.values import Json
 from orceval_nb.views import runs, studies
 from orceval_nb.views.blocks import Banner, Facts, Header
-from orceval_nb.views.junit import Outcome
+from orceval_nb.views.junit import Outcome, Problem
 from orceval_nb.views.pages import Blocks, Page
 from orceval_nb.views.run_page import PASS_RATE_METHOD, run_data, run_facts, unfinished_outcomes
 
 if TYPE_CHECKING:
     from orceval_nb.views.plotting import Figure
 
-_PROBLEMS: Final = {"yes": None, "no": "failure", "inconclusive": "skipped"}
+_PROBLEMS: Final[dict[str, Problem]] = {"yes": None, "no": "failure", "inconclusive": "skipped"}
 _RULE: Final = (
     "The cheapest choice that is shown to be no worse than the baseline within the margin: a one-sided test "
     "on the same cases at the 5% level, corrected for the number of candidates (Holm). A choice whose cost "
