@@ -72,6 +72,7 @@ def _xlsx(page: Page, path: Path) -> None:
 
 def _png(page: Page, path: Path) -> None:
     import kaleido
+    from kaleido.errors import ChromeNotFoundError
 
     from orceval_nb.views.plotting import combined, label
 
@@ -92,7 +93,7 @@ def _png(page: Page, path: Path) -> None:
     try:
         # Kaleido would otherwise fetch MathJax from the network.
         image = kaleido.calc_fig_sync(picture, opts=size, kopts={"mathjax": False})
-    except kaleido.errors.ChromeNotFoundError:
+    except ChromeNotFoundError:
         raise Error(
             "A PNG is drawn by Chrome or Chromium, and neither was found. Install one, or use .html."
         ) from None

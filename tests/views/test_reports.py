@@ -199,3 +199,10 @@ def test_a_png_is_a_picture_of_the_charts(chromium, subjects, tmp_path):
     image = subjects["study"].report(tmp_path / "r.png").read_bytes()
     assert (image[:4], int.from_bytes(image[16:20])) == (b"\x89PNG", 2400)
     assert len(image) > 50_000
+
+
+def test_a_png_without_a_browser_says_what_is_missing(triage, tmp_path, monkeypatch):
+    monkeypatch.setenv("BROWSER_PATH", str(tmp_path / "no browser"))
+    with pytest.raises(oe.Error, match="Chrome or Chromium"):
+        triage[0].report(tmp_path / "r.png")
+    assert not list(tmp_path.iterdir())
