@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from orceval_nb.assistant import Answer
+    from orceval_nb.cases import Source
+    from orceval_nb.fields import Field
     from orceval_nb.running.study import Study
     from orceval_nb.widgets import Dashboard
 
@@ -40,6 +42,7 @@ class Workspace:
     """
 
     runs = AsPandas("A line for every run, oldest first.")
+    studies = AsPandas("A line for every version of every study, oldest first.")
 
     def __init__(self, path: str | Path, temporal: str | None = None) -> None:
         self._context = context = Context(path, temporal)
@@ -156,15 +159,12 @@ class Workspace:
 
         With `trial=5` it is scaled from a dry side run of five cases instead, which is paid for.
         """
+        settings["purpose"] = "forecast"
+        settings.pop("wait", None)
         plan = plan_evaluation(self._context, name, target, dataset, evaluators, **settings)
         if not trial:
             return forecast(self._context, plan)
-        small: dict[str, Any] = settings | {
-            "sample": trial,
-            "repeat": 1,
-            "live": False,
-            "purpose": "forecast",
-        }
+        small: dict[str, Any] = settings | {"sample": trial, "repeat": 1, "live": False}
         tried = plan_evaluation(self._context, f"{name} (forecast)", target, dataset, evaluators, **small)
         return forecast(self._context, plan, Run.of_plan(self._context, tried, wait=True).stored)
 
@@ -224,6 +224,22 @@ class Workspace:
         from orceval_nb.running.study import open_study
 
         return open_study(self._context, name, version)
+
+    @property
+    def studies_pl(self) -> pl.DataFrame:
+        """The polars form of `studies`."""
+        from orceval_nb.running.study_listing import studies_table
+
+        return studies_table(self._context.store)
+
+    def fields(self, dataset: "Source", case_id: str) -> "list[Field]":
+        """What a stored case offers as metrics: the fields of its origin, else those of its latest run.
+
+        `field.to_metric()` makes one a check, and `dataset.edit(case_id, metrics=[...])` keeps it.
+        """
+        from orceval_nb.library.observation import fields_of_case
+
+        return fields_of_case(self.datasets.of(dataset), case_id)
 
     def execute(
         self,

@@ -1,0 +1,99 @@
+"""What a stored case was seen to do, from which its metrics are picked."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+import polars as pl
+from msgspec import structs
+
+from orceval_nb.cases import Case
+from orceval_nb.errors import Error
+from orceval_nb.evaluators import Evaluator, same
+from orceval_nb.expressions import select_output
+from orceval_nb.fields import Field, fields_of
+from orceval_nb.library.dataset import Dataset
+from orceval_nb.store import StoredRun
+from orceval_nb.trace import StepTrace, Trace
+from orceval_nb.values import ABSENT, Json
+from orceval_nb.verdict import Verdict
+
+
+class Observation:
+    """One execution of a case. `source` names it, and its trace's output is the one that is graded."""
+
+    def __init__(self, case: Case, trace: Trace, source: str) -> None:
+        self.case, self.trace, self.source = case, trace, source
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        """Every value in the output and in the steps' outputs. `field.to_metric()` makes one a check."""
+        return fields_of(self.trace)
+
+    @cached_property
+    def steps(self) -> list[str]:
+        """The names of the steps that ran."""
+        return list(dict.fromkeys(step.name for step in self.trace.steps))
+
+    def value_at(self, step: str | None, path: str | None) -> Json:
+        """The value of a field, or ABSENT."""
+        return next((each.value for each in self.fields if each[:2] == (step, path or "$")), ABSENT)
+
+    def path_after_move(self, step: str | None, path: str | None, to: str | None) -> str | None:
+        """The path for a metric that moves to another step: its own, unless only another has its value."""
+        value = self.value_at(step, path)
+        if value is ABSENT or self.value_at(to, path) is not ABSENT:
+            return path
+        twins = [each.path for each in self.fields if each.step == to and same(each.value, value)]
+        return path if len(twins) != 1 else None if twins == ["$"] else twins[0]
+
+    def verdict_of(self, metric: Evaluator) -> Verdict | None:
+        """What a metric makes of this execution, or None if asking would call a model or a user's code."""
+        if any(part.models() or part.spec()["kind"] in ("python", "custom") for part in metric.parts()):
+            return None
+        case, trace = self.case, self.trace
+        return metric.check(trace.output, case.expected, None, case.expected_calls, case.input, trace)
+
+
+def observe(dataset: Dataset, case_id: str) -> Observation | None:
+    """The execution that a case came from, else its latest row with any output. None if it never ran."""
+    return next((seen for seen in _observations(dataset, dataset[case_id]) if seen.fields), None)
+
+
+def fields_of_case(dataset: Dataset, case_id: str) -> list[Field]:
+    """The fields that a stored case offers to pick from."""
+    if (seen := observe(dataset, case_id)) is None:
+        raise Error(f"The case {case_id!r} has no output to pick from yet. Run the dataset once.")
+    return seen.fields
+
+
+def _observations(dataset: Dataset, case: Case) -> Iterator[Observation]:
+    runs = [run for run in reversed(dataset.store.runs()) if _is_of(run, dataset)]
+    if case.origin:
+        trace = _as_trace(case.input, case.origin)
+        if runs and (expression := runs[0].manifest.output):
+            with contextlib.suppress(Error):  # The case may have come from another flow.
+                trace = structs.replace(trace, output=select_output(expression, trace))
+        yield Observation(case, trace, "the execution that this case came from")
+    for run in runs:
+        for row in sorted(run.rows(pl.col("case_id") == case.id), key=lambda row: row.repeat):
+            output = row.grade.actual_output
+            graded = {"status": "failed"} if output is ABSENT else {"output": output}
+            yield Observation(case, structs.replace(row.trace, **graded), run.label)
+
+
+def _is_of(run: StoredRun, dataset: Dataset) -> bool:
+    manifest = run.manifest
+    used = manifest.dataset == dataset.name if dataset.name else manifest.cases_key == dataset.key
+    return used and manifest.purpose == "evaluation"
+
+
+def _as_trace(input: Json, origin: dict[str, Json]) -> Trace:
+    # An origin keeps no statuses, and what failed or was disabled has no output.
+    steps = tuple(
+        StepTrace(step.get("id", step["name"]), step["name"], step.get("kind", "code"), output=step["output"])
+        for step in origin.get("steps") or ()
+        if isinstance(step, dict) and "name" in step and step.get("output") is not None
+    )
+    output = origin.get("output")
+    return Trace(input, output, "failed" if output is None else "completed", steps=steps)
