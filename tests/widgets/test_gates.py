@@ -1,0 +1,74 @@
+import pytest
+
+import orceval_nb as oe
+from orceval_nb.widgets import GatesPanel
+
+
+def right(input, steps):
+    return input.upper()
+
+
+def wrong(input, steps):
+    return input
+
+
+def evaluate(ws, fn):
+    ws.evaluate("shouting", oe.Flow("shout", [oe.Code("say", fn)]), "words")
+
+
+@pytest.fixture
+def panel(ws):
+    ws.datasets.add("words", [oe.Case("a", "A")])
+    evaluate(ws, right)
+    panel = GatesPanel(ws).press("Set a gate")
+    panel.form.inputs["min_pass_pct"].control.value = "90"
+    return panel.press("Save gate").press("Publish the draft")
+
+
+def test_an_empty_workspace_says_how_to_begin(embedded_ws):
+    assert "No flows yet" in GatesPanel(embedded_ws).text
+
+
+def test_a_version_that_passes_is_promoted(ws, panel):
+    assert ws.gates.get("shout", "prod") == [oe.Gate("shouting", min_pass_pct=90)]
+    assert panel.cards.text == "prod Empty shouting Change pass ≥ 90% · no regression"
+    assert panel.press("Check").result.passed
+    assert ws.flows.environments("shout") == {}
+    assert "Promoted: v1 is in prod" in panel.press("Promote").text
+    assert panel.selection == {"flow": "shout", "version": 1, "environment": "prod"}
+
+
+def test_a_version_that_fails_needs_a_reason_and_can_be_rolled_back(ws, panel):
+    panel.press("Promote")
+    evaluate(ws, wrong)
+    panel.refresh()
+    assert "v2 does not pass the gates of prod" in panel.press("Publish the draft").press("Promote").text
+    assert "Give the reason" in panel.press("Force promotion").error
+    panel.reason.value = "<b>outage</b>"
+    panel.press("Force promotion")
+    assert ws.flows.environments("shout") == {"prod": 1}
+    panel.answer(True)
+    assert "forced v1 → v2 <b>outage</b>" in panel.text
+    panel.cards.pick("1")
+    panel.answer(True)
+    assert list(ws.flows.log()["action"]) == ["promoted", "forced", "rolled back"]
+
+
+def test_a_check_goes_when_its_environment_changes_and_no_gate_asks_first(ws, panel):
+    panel.press("Check").environment.value = "staging"
+    assert (panel.result, "passes" in panel.text) == (None, False)
+    assert "nothing is checked" in panel.press("Promote").text
+    panel.answer(True)
+    assert ws.flows.environments("shout") == {"staging": 1}
+
+
+def test_a_gate_is_changed_and_removed(ws, panel):
+    panel.cards.pick("0")
+    panel.form.inputs["min_pass_pct"].control.value = "0.95"
+    assert "did you mean 95?" in panel.press("Save gate").error
+    panel.form.inputs["min_pass_pct"].control.value = "95"
+    panel.press("Save gate")
+    assert ws.gates.get("shout", "prod")[0].min_pass_pct == 95
+    panel.cards.pick("0")
+    panel.press("Remove gate").answer(True)
+    assert ws.gates.get("shout", "prod") == []

@@ -1,0 +1,39 @@
+import orceval_nb as oe
+from orceval_nb.widgets import StudiesPanel
+
+MODELS = ["stand-in/large", "stand-in/small"]
+
+
+def tickets(ws):
+    cases = ws.datasets.of(oe.samples.tickets()).cases[:4]
+    return ws.datasets.add("tickets", [case.changed(expected="billing") for case in cases], flow="triage")
+
+
+def test_a_study_is_launched_and_read(ws):
+    tickets(ws)
+    ws.flows.publish(oe.samples.triage())
+    panel = StudiesPanel(ws)
+    assert "No studies yet" in panel.text
+    form = panel.press("New study").form
+    form.output.value, form.name.value, form.margin.value = "{{steps.classify.text}}", "cheaper", 5
+    panel.press("Run dry")
+    assert "two models or more" in form.error
+    form.others["classify"].value = MODELS[1]
+    assert "2 choices" in panel.text
+    study = panel.press("Run dry").selection["study"]
+    assert (study.status, study.margin_pct, len(study.runs)) == ("done", 5, 2)
+    assert ws.studies_pl["study", "version", "models"].rows() == [("cheaper", 1, MODELS)]
+    assert str(study.recommendation) in panel.text
+    assert "Case by choice" in panel.text
+    assert panel.chart.figure["data"][0]["name"] == "frontier"
+    assert panel.press("Export").export.last[0] == "cheaper-study.html"
+    panel.chart.pick(study.table["choice"][1])
+    assert "cheaper (study 1) v2" in panel.wait().text
+
+
+def test_a_study_that_met_its_budget_is_resumed_with_another(ws):
+    ws.study("s", oe.samples.triage(), tickets(ws), models=MODELS, budget_usd=1e-9, concurrency=1)
+    panel = StudiesPanel(ws)
+    assert "This study is stopped" in panel.text
+    panel.budget.value = "$5"
+    assert panel.press("Resume").study.status == "done"

@@ -1,0 +1,179 @@
+"""Past executions, and saving one as a test case."""
+
+from typing import TYPE_CHECKING, Any, Final
+
+import ipywidgets
+import polars as pl
+
+from orceval_nb.running.execution import Execution
+from orceval_nb.values import clip
+from orceval_nb.views import formats
+from orceval_nb.views.blocks import Pill
+from orceval_nb.views.markup import brief
+from orceval_nb.views.traces import trace_detail
+
+from .clickable import Column, Pager, Table
+from .controls import Html, Row, Stack, empty_state, heading, offer, search_box, set_visible
+from .executions_capture import Capture
+from .panel import Panel
+
+if TYPE_CHECKING:
+    from orceval_nb.workspace import Workspace
+
+_PAGE: Final = 12
+_MOST_LISTED: Final = 200
+_SERVER: Final = "server"
+_ON_SERVER: Final = [
+    Column("Status", "nowrap", "110px"),
+    Column("Workflow id", "line"),
+    Column("Type", "line", "20%"),
+    Column("Started", "nowrap", "150px"),
+    Column("Took", "number", "80px"),
+]
+_IN_RUN: Final = [
+    Column("Status", "nowrap", "110px"),
+    Column("Case", "line", "18%"),
+    Column("Input", "line"),
+    Column("Output", "line", "28%"),
+    Column("Took", "number", "80px"),
+]
+
+
+class ExecutionsPanel(Panel):
+    """Browse the executions on the Temporal server or in a run, and save one as a test case.
+
+    `execution` is the one that is open.
+    """
+
+    def __init__(self, ws: "Workspace") -> None:
+        super().__init__(ws)
+        self.execution: Execution | None = None
+        self.capture: Capture | None = None
+        self._listed = pl.DataFrame()
+        self._wanted: object = None
+        self.source = ipywidgets.Dropdown(description="Source", options={"On the server": _SERVER})
+        self.search = self.watch(search_box("Search, or paste a workflow id"), lambda: self._turn(1))
+        self.query = ipywidgets.Text(
+            description="Temporal query",
+            placeholder='Temporal query: ExecutionStatus="Failed"',
+            continuous_update=False,
+        ).add_class("oe-grow")
+        self.table = Table(_ON_SERVER, self.guarded(self.visit))
+        self.pager = Pager(self.guarded(self._turn))
+        self._by_id = self.button("Open this workflow id", lambda: self.visit(self.search.value.strip()))
+        self._note = Html(classes="oe-label")
+        self._page = Stack()
+        self._overview = Stack(
+            heading("Executions", "What flows and workflows really did. Any of them can become a test case."),
+            Row(
+                self.source,
+                self.search,
+                self.query,
+                self.button("Refresh", self.refresh),
+                classes="oe-filters",
+            ),
+            self.table,
+            self._by_id,
+            self.pager,
+            self._note,
+        )
+        set_visible(self._by_id, False)
+        self.body.show(self._overview, self._page)
+        self.watch(self.source, self._load)
+        self.watch(self.query, self._load)
+        self.guarded(self.refresh)()
+
+    def refresh(self) -> None:
+        """List the executions again. That starts the embedded server, if the workspace uses one."""
+        executed = self.ws.runs_pl.filter(kind="executed").reverse().head(_MOST_LISTED)
+        runs = {
+            f"In {name} v{number}": (name, number)
+            for name, number in executed["evaluation", "version"].rows()
+        }
+        offer(self.source, {"On the server": _SERVER} | runs)
+        if self.capture:
+            self.capture.refresh()
+        self._load()
+
+    def visit(self, workflow_id: str | None = None, **_: Any) -> None:
+        """Open an execution, or with None go back to the list."""
+        self.execution = execution = None if workflow_id is None else self.ws.execution(workflow_id)
+        self.capture = None
+        self._holder = Stack()
+        if execution:
+            back = self.button("← Executions", self.visit, "quiet")
+            save = self.button("Save as test case", self._capture, "primary").add_class("oe-push")
+            self._page.show(Row(back, save), self._holder, trace_detail(execution.trace))
+        else:
+            self._page.show(self._holder)
+        set_visible(self._overview, execution is None)
+        self.select(workflow_id=workflow_id)
+
+    def _capture(self) -> None:
+        if self.execution and (self.capture is None or self.capture not in self._holder.children):
+            self.capture = Capture(self, self.execution, self._holder.show)
+            self._holder.show(self.capture)
+
+    def _load(self) -> None:
+        source, query = self._wanted = self.source.value, self.query.value.strip() or None
+        set_visible(self.query, source == _SERVER)
+
+        def listing() -> pl.DataFrame:
+            if source == _SERVER:
+                return self.ws.executions_pl(query, _MOST_LISTED)
+            columns = "workflow_id", "execution_status", "case_id", "input", "actual_output", "latency_ms"
+            rows = self.ws.run(*source).stored.scan().drop_nulls("workflow_id").sort("position", "repeat")
+            return rows.select(columns).with_columns(pl.col("input", "actual_output").str.head(300)).collect()
+
+        def show(listed: pl.DataFrame) -> None:
+            self._listed = listed
+            self._turn(1)
+            if self._wanted != (source, query):  # It was changed while this listing was on its way.
+                self._load()
+
+        self.start("Listing executions", listing, show)
+
+    def _turn(self, number: int) -> None:
+        found, text = self._listed, self.search.value.strip()
+        on_server = "case_id" not in found.columns
+        if not found.is_empty():
+            about = pl.concat_str(pl.col(pl.String).exclude("url"), separator=" ", ignore_nulls=True)
+            words = [
+                about.str.to_lowercase().str.contains(word, literal=True) for word in text.lower().split()
+            ]
+            found = found.filter(words or True)
+        self.table.columns = _ON_SERVER if on_server else _IN_RUN
+        if text or self.query.value.strip():
+            self.table.empty = empty_state("No execution matches")
+        else:
+            how = "Run something, or choose a run above: its executions outlast the server's history."
+            self.table.empty = empty_state(
+                "No executions here", how, 'ws.execute(flow, "Where is my order?")'
+            )
+        page = found.slice((number - 1) * _PAGE, _PAGE).iter_rows(named=True)
+        self.table.fill({each["workflow_id"]: (_listed if on_server else _row)(each) for each in page})
+        self.pager.fill(number, _PAGE, len(found))
+        set_visible(self._by_id, text and found.is_empty())
+        is_cut = on_server and len(self._listed) == _MOST_LISTED
+        self._note.show(
+            f"The newest {_MOST_LISTED} are listed. A query finds older ones." if is_cut else None
+        )
+
+
+def _listed(execution: dict[str, Any]) -> list[object]:
+    started, closed = execution["started_at"], execution["closed_at"]
+    return [
+        Pill(execution["status"]),
+        clip(execution["workflow_id"], 200),
+        clip(execution["workflow_type"], 80),
+        formats.moment(started),
+        formats.duration(1000 * (closed - started).total_seconds() if closed else None),
+    ]
+
+
+def _row(row: dict[str, Any]) -> list[object]:
+    texts = (
+        formats.DASH if row[name] is None else brief(row[name])
+        for name in ("case_id", "input", "actual_output")
+    )
+    return [Pill(row["execution_status"]), *texts, formats.duration(row["latency_ms"])]
