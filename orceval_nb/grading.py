@@ -51,6 +51,9 @@ class Grader:
         graded = [case for case in cases if not case.metrics_only]
         for evaluator in self._evaluators if graded else ():
             _check_expectations(evaluator, graded)
+        for case in cases:
+            for metric in case.metrics:
+                _check_usable(metric, [case])
 
     def models(self, cases: Sequence[Case]) -> set[str]:
         """The judge and embedding models that grading these cases calls."""
@@ -121,7 +124,7 @@ class Grader:
 def _covers_output(evaluator: Evaluator) -> bool:
     # A check of a step says nothing of the output, unless it shows that `expected` was meant for that step.
     check = evaluator.prepared
-    return (check.takes_actual and check.step is None) or check.reads_expected
+    return check.looks_at_output or check.reads_expected
 
 
 def _covers_calls(evaluator: Evaluator) -> bool:
@@ -145,13 +148,14 @@ def _check_expectations(evaluator: Evaluator, cases: list[Case]) -> None:
             raise _lacking(part, "expected_calls", cases)
         if part.prepared.needs_expected and all(case.expected is ABSENT for case in cases):
             raise _lacking(part, "expected", cases)
+    _check_usable(evaluator, cases)
+
+
+def _check_usable(evaluator: Evaluator, cases: list[Case]) -> None:
     check = evaluator.prepared
-    if not check.reads_expected:
-        return
-    for case in cases:
+    for case in cases if check.reads_expected else ():
         try:
-            for expected in check.expectations(case.expected) or [case.expected]:
-                evaluator.check_expected(expected)
+            check.check_expected(case.expected)
         except Error as unusable:
             raise Error(f"Case {case.id!r}: {unusable}") from None
 

@@ -1,6 +1,6 @@
 """A test case: an input, and what should come of it."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, Self
 
 from msgspec import Struct, structs
@@ -8,8 +8,9 @@ from msgspec import Struct, structs
 from orceval_nb.equality import composed
 from orceval_nb.errors import Error, not_found
 from orceval_nb.evaluators import Evaluator, as_evaluator
+from orceval_nb.evaluators.calls import as_calls
 from orceval_nb.trace import ToolCall
-from orceval_nb.values import ABSENT, Json, fingerprint, shown, to_json
+from orceval_nb.values import ABSENT, Json, fingerprint, to_json
 
 _set = structs.force_setattr
 
@@ -40,8 +41,8 @@ class Case(Struct, frozen=True):
         _set(self, "input", to_json(self.input, "A case's input"))
         if self.expected is not ABSENT:
             _set(self, "expected", to_json(self.expected, "A case's expected output"))
-        if self.id is not None and type(self.id) is not str:
-            _set(self, "id", str(self.id))
+        if self.id is not None and (type(self.id) is not str or not self.id):
+            _set(self, "id", str(self.id) or None)
         if self.expected_calls is not None:
             _set(self, "expected_calls", tool_calls(self.expected_calls, "expected_calls"))
         if self.recorded_calls != ():
@@ -50,8 +51,7 @@ class Case(Struct, frozen=True):
             metrics: Any = self.metrics if isinstance(self.metrics, list | tuple) else [self.metrics]
             _set(self, "metrics", tuple(map(as_evaluator, metrics)))
         if self.tags != ():
-            tags = [self.tags] if isinstance(self.tags, str) else self.tags
-            _set(self, "tags", () if tags is None else tuple(map(str, tags)))
+            _set(self, "tags", _tags(self.tags))
         if self.metadata:
             _set(self, "metadata", to_json(self.metadata, "A case's metadata"))
         if not (type(self.enabled) is type(self.critical) is type(self.metrics_only) is bool):
@@ -73,15 +73,16 @@ class Case(Struct, frozen=True):
         return type(self)(**structs.asdict(self) | changes)
 
 
+def _tags(given: object) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return () if given is None else (str(given),)
+    # A set's order differs between processes, which would make a new version of an unchanged dataset.
+    return tuple(sorted(map(str, given)) if isinstance(given, set | frozenset) else map(str, given))
+
+
 def tool_calls(calls: object, place: str) -> list[ToolCall]:
     """A checked JSON copy of a list of tool calls."""
-    checked = to_json(calls, place)
-    if not isinstance(checked, list):
-        raise Error(f"{place} must be a list of tool calls, not {shown(checked)}.")
-    for call in checked:
-        if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
-            raise Error(f'{place} holds {shown(call)}. A tool call is {{"name": ..., "arguments": {{...}}}}.')
-    return checked
+    return as_calls(to_json(calls, place), place)
 
 
 def id_for(input: Json, taken: Container[str | None], occurrences: dict[str, int]) -> str:

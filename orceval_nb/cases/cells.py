@@ -13,7 +13,6 @@ from orceval_nb.values import ABSENT, Cell, Json, to_json
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "x"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
-_ARGUMENT_KEYS = ("arguments", "tool_input", "inputParameters", "input_parameters", "args", "kwargs", "input")
 
 
 def each(table: Table, name: str, read: Callable[[Any], Any], default: Any = ABSENT) -> list[Any]:
@@ -142,7 +141,7 @@ def flag(cell: Any) -> bool:
     """True or false, as people write them."""
     truth = _TRUTHS.get(str(cell).strip().lower())
     if truth is None:
-        raise Error(f"{cell!r:.80} is neither true nor false.")
+        raise Error(f"{cell!r:.80} is neither true nor false. If the column means something else, rename it.")
     return truth
 
 
@@ -157,22 +156,3 @@ def tags(cell: Any) -> tuple[str, ...]:
 def structure(cell: Any) -> Json:
     """A list or object, which a sheet holds as JSON."""
     return to_json(parse_json(cell, "it", line=0) if isinstance(cell, str) else cell, "it")
-
-
-def calls(cell: Any) -> Json:
-    """Tool calls, from our shape or those of OpenAI, Anthropic, Google ADK and DeepEval."""
-    value = structure(cell)
-    return [_call(call) for call in value] if isinstance(value, list) else value
-
-
-def _call(call: Json) -> Json:
-    if isinstance(call, str):
-        return {"name": call}
-    if not isinstance(call, dict) or ("name" in call and "arguments" in call):
-        return call
-    if isinstance(call.get("function"), dict):
-        call = dict(call["function"])
-        if isinstance(call.get("arguments"), str):
-            call["arguments"] = structure(call["arguments"])
-    renamed = {"tool_name": "name"} | dict.fromkeys(_ARGUMENT_KEYS, "arguments")
-    return {renamed.get(key, key): value for key, value in call.items()}

@@ -68,6 +68,8 @@ class Evaluator(Model):
             trace = trace or Trace()
             if calls is not None:
                 trace = structs.replace(trace, tool_calls=to_json(calls, "calls"))
+            if expected_calls is None and self.prepared.needs_calls and isinstance(expected, list):
+                expected_calls = expected
             subject = Subject(
                 to_json(output, "The output"),
                 expected if expected is ABSENT else to_json(expected, "The expected value"),
@@ -143,6 +145,10 @@ class Evaluator(Model):
         """What `compare` takes, and whether it cannot do without each."""
         parameters = inspect.signature(self.compare).parameters
         return {name: parameter.default is parameter.empty for name, parameter in parameters.items()}
+
+    def grades_output(self) -> bool:
+        """Whether the value that it looks at is graded as an answer, not as a report of calls or usage."""
+        return True
 
     def comparer(self) -> Callable[..., Outcome]:
         """`compare`, with a time limit and a checked result if it is a user's."""

@@ -1,6 +1,6 @@
 """Checks of the tools that were called."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -9,7 +9,8 @@ from orceval_nb.errors import Error
 from orceval_nb.evaluators.base import Evaluator, Texts
 from orceval_nb.evaluators.pairing import pair_in_order, pair_unordered
 from orceval_nb.evaluators.structure import Matcher, summary_of
-from orceval_nb.paths import parse_json
+from orceval_nb.evaluators.subject import Unfit
+from orceval_nb.paths import json_in, parse_json, parse_path
 from orceval_nb.trace import ToolCall
 from orceval_nb.values import ABSENT, Json, shown, to_json
 from orceval_nb.verdict import Verdict
@@ -18,6 +19,11 @@ Match = Literal["exact", "any_order", "in_order", "includes", "only"]
 Arguments = Literal["exact", "subset", "ignore"]
 
 _MOST_SHOWN = 5
+_RENAMED = {"tool_name": "name"} | dict.fromkeys(
+    ("args", "kwargs", "input", "tool_input", "parameters", "inputParameters", "input_parameters"),
+    "arguments",
+)
+_NOT_ARGUMENTS = {*ToolCall.__annotations__, "id", "type", "description", "reasoning", "output"}
 
 
 class Pairing(NamedTuple):
@@ -56,7 +62,7 @@ def pair_calls(
     )
 
 
-def _arguments(call: ToolCall) -> Json:
+def _arguments(call: Mapping[str, Json]) -> Json:
     arguments = call.get("arguments")
     # Chat APIs give arguments as JSON text.
     if isinstance(arguments, str) and isinstance(parsed := parse_json(arguments), dict):
@@ -64,18 +70,33 @@ def _arguments(call: ToolCall) -> Json:
     return {} if arguments is None else arguments
 
 
-def _as_calls(calls: Json) -> list[ToolCall]:
-    if isinstance(calls, list):
-        named = [{"name": call} if isinstance(call, str) else call for call in calls]
-        if all(isinstance(call, dict) and isinstance(call.get("name"), str) for call in named):
-            for call in named:
-                # Taken for a call without arguments, it would accept any.
-                if "arguments" not in call and (others := call.keys() - ToolCall.__annotations__.keys()):
-                    raise Error(
-                        f'The tool call {shown(call)} has {min(others)!r}. Arguments go under "arguments".'
-                    )
-            return named  # type: ignore[return-value]
-    raise Error(f'{shown(calls)} is not a list of tool calls, each {{"name": ..., "arguments": {{...}}}}.')
+def as_calls(calls: Json, place: str) -> list[ToolCall]:
+    """Tool calls, from names, our shape or those of OpenAI, Anthropic, LangChain, Google ADK and DeepEval."""
+    if not isinstance(calls, list):
+        raise Error(f"{place} must be a list of tool calls, not {shown(calls)}.")
+    return [_as_call(call, place) for call in calls]
+
+
+def _as_call(given: Json, place: str) -> ToolCall:
+    call = {"name": given} if isinstance(given, str) else given
+    if isinstance(call, dict) and not ("name" in call and "arguments" in call):
+        if isinstance(inner := call.get("function"), dict):
+            call = {key: call[key] for key in call if key in ToolCall.__annotations__} | inner
+            call |= {"arguments": _arguments(call)} if "arguments" in call else {}
+        call = {_RENAMED.get(key, key): value for key, value in call.items()}
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        raise Error(f'{place} holds {shown(given)}. A tool call is {{"name": ..., "arguments": {{...}}}}.')
+    # Taken for a call without arguments, it would accept any.
+    if "arguments" not in call and (others := call.keys() - _NOT_ARGUMENTS):
+        raise Error(f'The tool call {shown(given)} has {min(others)!r}. Arguments go under "arguments".')
+    return call  # type: ignore[return-value]
+
+
+def _reported(value: Json) -> list[ToolCall]:
+    try:
+        return as_calls(json_in(value) if isinstance(value, str) else value, "It")
+    except Error:
+        raise Unfit(f"expected a list of tool calls, got {shown(value)}", "path") from None
 
 
 def _written(calls: Sequence[ToolCall]) -> str:
@@ -87,7 +108,10 @@ def _written(calls: Sequence[ToolCall]) -> str:
 
 
 class Calls(Evaluator):
-    """Compares the tool calls that were made with those expected. With only `forbidden`, checks only that."""
+    """Compares the tool calls that were made with those expected. With only `forbidden`, checks only that.
+
+    With a `path`, the calls are the list that the output holds there, not those that were captured.
+    """
 
     kind: ClassVar[str] = "calls"
 
@@ -105,12 +129,14 @@ class Calls(Evaluator):
         return ABSENT
 
     def wants(self) -> dict[str, bool]:
-        if self.expected is not ABSENT:
-            return {"calls": True}
-        return {"calls": True, "expected_calls": not self.forbidden}
+        source = {"calls" if self.path is None else "actual": True}
+        return source | ({"expected_calls": not self.forbidden} if self.expected is ABSENT else {})
 
-    def compare(self, calls: Json, expected_calls: Json = None) -> Verdict:
-        made = _as_calls(calls)
+    def grades_output(self) -> bool:
+        return False
+
+    def compare(self, calls: Json = None, expected_calls: Json = None, actual: Json = ABSENT) -> Verdict:
+        made = as_calls(calls, "calls") if self.path is None else _reported(actual)
         expected = expected_calls if self.expected is ABSENT else self.expected
         banned = [call for call in made if call["name"] in self.forbidden]
         faults = [f"expected no call of a forbidden tool, got {_written(banned)}"] if banned else []
@@ -121,7 +147,8 @@ class Calls(Evaluator):
                 "".join(faults) or "no forbidden tool was called",
                 actual=made,
             )
-        faults += self._faults(made, _as_calls(expected))
+        expected = as_calls(expected, "expected_calls")
+        faults += self._faults(made, expected)
         reason = "; ".join(faults) or f"the calls are as expected: {_written(made) or 'none'}"
         return Verdict("fail" if faults else "pass", None, reason, actual=made, expected=expected)
 
@@ -157,12 +184,11 @@ class Calls(Evaluator):
     @field_validator("expected")
     @classmethod
     def _are_calls(cls, expected: object) -> Json:
-        return ABSENT if expected in (ABSENT, None) else _as_calls(to_json(expected, "The expected calls"))
+        place = "The expected value of Calls"
+        return ABSENT if expected in (ABSENT, None) else as_calls(to_json(expected, place), place)
 
     @model_validator(mode="after")
-    def _has_no_path(self) -> Self:
-        if self.path is not None:
-            raise ValueError(
-                'a path does not apply to calls. To check some arguments, set arguments="subset".'
-            )
+    def _path_names_one_list(self) -> Self:
+        if self.path is not None and not parse_path(self.path).singular:
+            raise ValueError("its path must name the one list that holds the calls, such as $.tool_calls.")
         return self

@@ -1,36 +1,42 @@
 """Limits on what a row may use."""
 
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from orceval_nb.equality import is_number
 from orceval_nb.errors import Error
 from orceval_nb.evaluators.base import Evaluator
+from orceval_nb.evaluators.subject import wrong_type
 from orceval_nb.trace import Trace
+from orceval_nb.values import ABSENT, Json
 from orceval_nb.verdict import Verdict
 
 
 class Ceiling(Evaluator):
-    """A limit on the whole execution, or on one step with those inside it. An unknown amount is an error."""
+    """A limit on the whole execution, or on one step with those inside it. An unknown amount is an error.
+
+    With a `path`, the amount is the number that the output reports there, not the one that was measured.
+    """
+
+    def wants(self) -> dict[str, bool]:
+        return {"trace": True} | ({} if self.path is None else {"actual": True})
+
+    def grades_output(self) -> bool:
+        return False
 
     @staticmethod
-    def within(amount: float | None, limit: float, form: str, unknown: str) -> Verdict:
+    def within(measured: float | None, reported: Json, limit: float, form: str, unknown: str) -> Verdict:
         """Whether the amount is at most the limit."""
-        if amount is None:
+        if reported is not ABSENT and not is_number(reported):
+            raise wrong_type(f"a number, at most {form.format(limit)}", reported)
+        if (amount := measured if reported is ABSENT else reported) is None:
             raise Error(unknown)
         reason = f"expected at most {form.format(limit)}, got {form.format(amount)}"
         # Sums of costs are off in their last digits.
         return Verdict(
             "pass" if round(amount, 12) <= limit else "fail", None, reason, actual=amount, expected=limit
         )
-
-    @model_validator(mode="after")
-    def _has_no_path(self) -> Self:
-        if self.path is not None:
-            raise ValueError(
-                "a path does not apply to a ceiling. For a field, use Number(max=..., path=...)."
-            )
-        return self
 
 
 class MaxLatency(Ceiling):
@@ -41,10 +47,9 @@ class MaxLatency(Ceiling):
     ms: float = Field(kw_only=False, ge=0, allow_inf_nan=False)
     """Milliseconds."""
 
-    def compare(self, trace: Trace) -> Verdict:
-        return self.within(
-            trace.latency_ms, self.ms, "{:.8g} ms", "The latency is unknown: none was recorded."
-        )
+    def compare(self, trace: Trace, actual: Json = ABSENT) -> Verdict:
+        unknown = "The latency is unknown: none was recorded."
+        return self.within(trace.latency_ms, actual, self.ms, "{:.8g} ms", unknown)
 
 
 class MaxCost(Ceiling):
@@ -55,9 +60,9 @@ class MaxCost(Ceiling):
     usd: float = Field(kw_only=False, ge=0, allow_inf_nan=False)
     """US dollars."""
 
-    def compare(self, trace: Trace) -> Verdict:
+    def compare(self, trace: Trace, actual: Json = ABSENT) -> Verdict:
         unknown = "The cost is unknown: no usage was reported, or a model needs a price from ws.prices.set()."
-        return self.within(trace.cost_usd, self.usd, "${:.8g}", unknown)
+        return self.within(trace.cost_usd, actual, self.usd, "${:.8g}", unknown)
 
 
 class MaxTokens(Ceiling):
@@ -68,6 +73,6 @@ class MaxTokens(Ceiling):
     tokens: int = Field(kw_only=False, ge=0)
     """Prompt and completion tokens together."""
 
-    def compare(self, trace: Trace) -> Verdict:
+    def compare(self, trace: Trace, actual: Json = ABSENT) -> Verdict:
         unknown = "The token count is unknown: no usage was reported."
-        return self.within(trace.total_tokens, self.tokens, "{:,} tokens", unknown)
+        return self.within(trace.total_tokens, actual, self.tokens, "{:,} tokens", unknown)

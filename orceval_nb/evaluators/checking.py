@@ -34,8 +34,10 @@ class Check:
         self.path_text = evaluator.path
         self.path = None if evaluator.path is None else parse_path(evaluator.path)
         self.compare = evaluator.comparer()
+        self._check_expected = evaluator.check_expected
         self.own_expected = evaluator.own_expected
         self.takes_actual = "actual" in wants
+        self.looks_at_output = self.takes_actual and self.step is None and evaluator.grades_output()
         self.takes_expected = "expected" in wants
         self.reads_expected = self.takes_expected and self.own_expected is ABSENT
         self.needs_expected = self.reads_expected and wants["expected"]
@@ -61,18 +63,24 @@ class Check:
         verdict.name, verdict.kind, verdict.step, verdict.path = name, self.kind, self.step, self.path_text
         return verdict
 
-    def expectations(self, expected: Json) -> list[Json] | None:
+    def check_expected(self, expected: Json) -> None:
+        """Refuse a case's expectation if any output would satisfy it."""
+        if self.reads_expected:
+            for each in self._expectations(expected) or [expected]:
+                self._check_expected(each)
+
+    def _expectations(self, expected: Json) -> list[Json] | None:
         """The case's expectations at the path, or None where one value stands for every match."""
         if self.path is None or not self.reads_expected or (whole := structured(expected)) is ABSENT:
             return None
         return self.path.find(whole if self.path.singular else with_sorted_keys(whole))
 
     async def _on_parts(self, subject: Subject, expected: Json) -> Verdict:
-        path, values, wanted = self.path, [subject.output], self.expectations(expected)
+        path, values, wanted = self.path, [subject.output], self._expectations(expected)
+        if expected is ABSENT and self.needs_expected:
+            return _skipped("")
         if wanted == []:
             expected, wanted = ABSENT, None
-        if expected is ABSENT and self.needs_expected:
-            return _skipped(f" at {self.path_text}" if subject.expected is not ABSENT else "")
         if self.step is not None:
             passes = passes_through(subject.trace, self.step)
             values = [output_of(each, path, expected) for each in passes]
@@ -85,6 +93,9 @@ class Check:
                 inner = json_in(value) if isinstance(value, str) else ABSENT
                 value = with_sorted_keys(value if inner is ABSENT else inner)
             found = values_at(path, value) if path else [value]
+            if expected is ABSENT and self.needs_expected:
+                # Only now, so that a path that is in neither value fails as the dead path that it is.
+                return _skipped(f" at {self.path_text}")
             if wanted and len(wanted) != len(found):
                 raise Unfit(
                     f"expected {len(wanted)} matches, {shown(wanted)}, got {len(found)}: {shown(found)}"
@@ -110,7 +121,7 @@ class Check:
             verdict = _of_exception(error)
         if self.negate:
             _reverse(verdict, actual if self.takes_actual else verdict.actual)
-        if self.takes_actual:
+        if self.takes_actual and verdict.actual is ABSENT:
             verdict.actual = actual
         if expected is not ABSENT:
             verdict.expected = expected

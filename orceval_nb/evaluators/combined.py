@@ -32,6 +32,9 @@ class Combined(Evaluator):
             {"subject": True} | ({"actual": True} if looks else {}) | ({"expected": False} if reads else {})
         )
 
+    def grades_output(self) -> bool:
+        return any(each.prepared.looks_at_output for each in self.evaluators)
+
     async def compare(self, subject: Subject, actual: Json = ABSENT, expected: Json = ABSENT) -> Verdict:
         subject = structs.replace(subject, output=actual, expected=expected)
         verdicts = []
@@ -67,6 +70,10 @@ class Combined(Evaluator):
     def preflight(self) -> None:
         for each in self.evaluators:
             each.preflight()
+
+    def check_expected(self, expected: Json) -> None:
+        for each in self.evaluators:
+            each.prepared.check_expected(expected)
 
     def refreshed(self) -> Evaluator:
         return self.changed(evaluators=[each.refreshed() for each in self.evaluators])

@@ -1,5 +1,6 @@
 """A model as the judge of an output."""
 
+import re
 from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -30,6 +31,13 @@ RUBRICS = {
     ),
 }
 
+# A judge that is told to compare with an answer that it was not shown makes up its verdict.
+# "The expected answer is 4" needs none.
+_SPEAKS_OF_EXPECTED = re.compile(
+    r"\Acorrectness\Z|(?i:\b(?:the (?:expected|reference|gold|ideal) (?:answer|output|response|result|value)"
+    r"|ground.truth)\b(?! is\b| ?[:=]))"
+)
+
 _INSTRUCTIONS = """\
 You grade the output of an AI system against this rubric, and against nothing else.
 
@@ -50,14 +58,14 @@ class Judge(Remote):
     rubric: str = Field(kw_only=False, pattern=r"\S")
     """What a good output is like, or one of: correctness, faithfulness, relevance."""
     with_expected: bool | None = None
-    """Show the case's expected answer, and skip a case without one. By default, only correctness does."""
+    """Show the case's expected answer, and skip a case without one. By default, if the rubric names it."""
     with_trajectory: bool = False
     """Show the steps' outputs, and the tool calls with their results."""
     timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
     """Seconds after which the verdict is an error."""
 
     def wants(self) -> dict[str, bool]:
-        needed = self.rubric == "correctness" if self.with_expected is None else self.with_expected
+        needed = _SPEAKS_OF_EXPECTED.search(self.rubric) if self.with_expected is None else self.with_expected
         return {"actual": True, "subject": True} | ({"expected": True} if needed else {})
 
     async def compare(self, actual: Json, subject: Subject, expected: Json = ABSENT) -> Verdict:

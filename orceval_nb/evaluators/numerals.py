@@ -8,10 +8,12 @@ _CURRENCY = rf"(?:[A-Z]{{0,2}}[$€£¥₹₩₽₺₪₫฿¢]|(?<![A-Za-z])(?:
 _MINUS = r"[-−–]"
 _NUMERAL = re.compile(
     rf"""
-    (?P<minus>(?<![\w%)]){_MINUS}(?={_CURRENCY}|[\d.]))?      # The dash in 10-12 or ZZ-10 is no sign.
+    # The dash in 10-12 or ZZ-10 is no sign.
+    (?P<minus>(?:(?<![\w%)]){_MINUS}|=[ ]?{_MINUS}[ ]|\b[Nn]egative[ ])(?={_CURRENCY}|[\d.]))?
     (?:(?P<currency>{_CURRENCY})\s?(?P<late_minus>{_MINUS})?)?
     (?P<digits>\d++(?:[.,'’\u00a0\u202f]\d++)*+|(?<![\w.])\.\d++)
-    (?P<compound>(?:[/:]\d++)++)?                             # 1/2 and 10:30 are not 2 and 30.
+    # 1/2, 10:30 and 2^3 are not 2, 30 and 3.
+    (?P<compound>(?:[/:]\d++|\^-?\d++|[ ]?[¼-¾⅐-⅞]|[ ]\d/\d++|[²³])++)?
     (?P<exponent>[eE][-+]?\d{{1,3}}(?!\w))?
     (?:(?P<scale>[ ]?(?i:thousand|million|billion|trillion|bn)|[kK]|(?(currency)[mMB]|(?!)))(?!\w))?
     """,
@@ -20,6 +22,7 @@ _NUMERAL = re.compile(
 _UNIT = rf"(?:{_CURRENCY}|%)"
 _AROUND = re.compile(rf"(?P<open>\()?\+?(?:{_UNIT} ?)?#(?: ?{_UNIT})?(?(open)\))(?: ?{_UNIT})?\.?")
 _SPACED_GROUP = re.compile(r"(?<=\d) (?=\d{3}(?!\d))")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{[^{}]*\d[^{}]*\}\{[^{}]*\}")
 _FORMS = [
     (re.compile(rf"({whole})(?:{point}(\d+))?"))
     for whole, point in [
@@ -47,6 +50,8 @@ def read_number(text: str) -> Decimal | None:
 
 def number_in(text: str, last: bool) -> Decimal | None:
     """The first or last number in prose. None if there is none, or if that one is malformed, as 1.2.3 is."""
+    # Written as any plain fraction is, one in LaTeX is not taken for its numerator or denominator.
+    text = _LATEX_FRACTION.sub(" 1/1 ", text.replace("{,}", ",")) if "{" in text else text
     chosen = None
     for chosen in _NUMERAL.finditer(text):  # noqa: B007
         if not last:

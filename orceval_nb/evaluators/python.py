@@ -1,7 +1,7 @@
 """A plain function as an evaluator."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, ClassVar, overload
 
@@ -14,9 +14,13 @@ from orceval_nb.evaluators.user_code import THRESHOLD, TIMEOUT, guarded
 from orceval_nb.functions import Function, FunctionField
 from orceval_nb.values import Json
 
-_MEANINGS = {"output": "actual", "actual": "actual", "actual_output": "actual", "expected": "expected"} | {
-    name: name for name in INGREDIENTS if name != "subject"
-}
+_MEANINGS = {
+    "output": "actual",
+    "actual": "actual",
+    "actual_output": "actual",
+    "expected": "expected",
+    "expected_output": "expected",
+} | {name: name for name in INGREDIENTS if name != "subject"}
 
 
 class Python(Evaluator):
@@ -59,7 +63,21 @@ class Python(Evaluator):
         if unknown or not known:
             takes = repr(unknown[0].name) if unknown else "nothing to look at"
             raise Error(f"The evaluator {self.function.name} takes {takes}. It can take {listed(_MEANINGS)}.")
-        return known
+        return known + self._through_keywords({key for _, key in known}, parameters)
+
+    def _through_keywords(
+        self, taken: set[str], parameters: Iterable[inspect.Parameter]
+    ) -> list[tuple[inspect.Parameter, str]]:
+        """What **kwargs gets. Left empty, kwargs.get("expected") would be None, and could pass a row."""
+        if "actual" not in taken or all(each.kind is not each.VAR_KEYWORD for each in parameters):
+            return []
+        # On a step, taking `expected` would say that it is meant for that step, and not for the output.
+        names = ["input", "metadata", *(["expected"] if self.step is None else [])]
+        return [
+            (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None), name)
+            for name in names
+            if name not in taken
+        ]
 
     def wants(self) -> dict[str, bool]:
         return {key: parameter.default is parameter.empty for parameter, key in self._parameters}

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self
@@ -19,6 +20,10 @@ from orceval_nb.values import ABSENT, Json, clip, to_json
 from orceval_nb.verdict import Verdict
 
 _MOST_SHOWN = 5
+_OTHER_KEYWORDS = {
+    *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly", "id"),
+    *("definitions", "then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum"),
+}
 
 
 class Schema(Evaluator):
@@ -120,6 +125,7 @@ def _checked_copy(schema: Json, draft: Any) -> Json:
         waiting += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
         part = resource.contents if isinstance(resource.contents, dict) else {}
         keywords |= part.keys()
+        _refuse_idle_keys(part, draft, top=resource is root)
         # On meeting $schema, jsonschema would go back to its own keywords, whose patterns have no limit.
         part.pop("$schema", None)
         for pattern in [part.get("pattern", ""), *part.get("patternProperties", ())]:
@@ -137,6 +143,20 @@ def _checked_copy(schema: Json, draft: Any) -> Json:
             "could not be given a time limit. Use additionalProperties."
         )
     return root.contents
+
+
+def _refuse_idle_keys(part: dict[str, Json], draft: Any, top: bool) -> None:
+    """The standard ignores a key that it does not know, so a slip would let every value through."""
+    known = _OTHER_KEYWORDS.union(draft.VALIDATORS)
+    unknown = [key for key in part if key not in known and not key.startswith(("$", "x-"))]
+    for key in unknown:
+        for meant in get_close_matches(key, draft.VALIDATORS, n=1, cutoff=0.85):
+            raise Error(f"The schema has the key {key!r}, which checks nothing. Did you mean {meant!r}?")
+    if top and unknown and part.keys().isdisjoint(draft.VALIDATORS):
+        raise Error(
+            f"The schema would accept any value: JSON Schema has no keyword {unknown[0]!r}. "
+            'Write it as {"type": "object", "properties": {...}, "required": [...]}.'
+        )
 
 
 @functools.cache

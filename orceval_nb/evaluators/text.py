@@ -1,16 +1,18 @@
 """Checks of equality and of text."""
 
+import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from orceval_nb import patterns
 from orceval_nb.equality import composed, is_number, same, type_name, typed
 from orceval_nb.errors import Error
 from orceval_nb.evaluators.base import Comparing, Evaluator, Outcome, against_null
 from orceval_nb.evaluators.structure import differences, summary_of
-from orceval_nb.evaluators.subject import wrong_type
+from orceval_nb.evaluators.subject import Unfit, wrong_type
 from orceval_nb.functions import call
 from orceval_nb.values import Json, as_text, shown
 from orceval_nb.verdict import Verdict
@@ -95,6 +97,8 @@ class Contains(TextComparing):
             absent = [needle for needle in needles if self._as_needle(needle) not in text]
         elif isinstance(actual, list):
             absent = [needle for needle in needles if not any(self._is(item, needle) for item in actual)]
+            if self.negate:
+                self._refuse_buried(absent, actual)
         else:
             raise wrong_type(f"text that contains {shown(expected)}", actual)
         if not absent and not self.negate:
@@ -130,10 +134,25 @@ class Contains(TextComparing):
             return text
         raise Error("Contains was given empty text, which any output would satisfy.")
 
+    def _refuse_buried(self, absent: list[Json], items: list[Json]) -> None:
+        """Words that are no item of a list, but are inside one, must not pass for absent."""
+        inside = "\0".join(map(self.tidy, _texts_in(items)))
+        for needle in filter(lambda needle: isinstance(needle, str), absent):
+            if re.search(rf"(?a)(?<!\w){re.escape(self._as_needle(needle))}(?!\w)", inside):
+                raise Unfit(f"expected no {shown(needle)}, got it inside an item of {shown(items)}")
+
     def _is(self, item: Json, needle: Json) -> bool:
         if isinstance(item, str) and isinstance(needle, str):
             return self.tidy(item) == self._as_needle(needle)
         return same(item, needle)
+
+
+def _texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(part)
 
 
 class Regex(Evaluator):
@@ -142,7 +161,7 @@ class Regex(Evaluator):
     kind: ClassVar[str] = "regex"
 
     pattern: str = Field(kw_only=False, min_length=1)
-    """In Python's syntax."""
+    """In Python's syntax, as text or compiled."""
     full: bool = False
     """The pattern must match the whole text."""
     ignore_case: bool = False
@@ -165,6 +184,14 @@ class Regex(Evaluator):
     @cached_property
     def _compiled(self) -> "regex.Pattern[str]":
         return patterns.compiled(composed(self.pattern), self.ignore_case)
+
+    @field_validator("pattern", mode="before")
+    @classmethod
+    def _as_text(cls, given: object) -> object:
+        if not isinstance(given, re.Pattern) or not isinstance(given.pattern, str):
+            return given
+        flags = "".join(letter for letter in "aimsx" if given.flags & getattr(re, letter.upper()))
+        return f"(?{flags}){given.pattern}" if flags else given.pattern
 
     @model_validator(mode="after")
     def _compiles(self) -> Self:

@@ -92,3 +92,33 @@ def test_with_a_step_only_its_calls_count():
 
 def test_one_missing_call_does_not_unpair_those_after_it():
     assert pair_calls([STOP], [ROLL, STOP]) == ([(STOP, STOP)], [ROLL], [])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"id": "c1", "type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}},
+        {"id": "c1", "type": "tool_use", "name": "find", "input": {"id": 7}},
+        {"id": "c1", "type": "tool_call", "name": "find", "args": {"id": 7}},
+    ],
+)
+def test_other_libraries_calls_are_read_wherever_calls_are_given(call):
+    right, wrong = ([{"name": "find", "arguments": {"id": number}}] for number in (7, 8))
+    expected = oe.Case("q", expected_calls=[call]).expected_calls
+    for ours, status in ((right, "pass"), (wrong, "fail")):
+        assert oe.Calls(ours).check(calls=[call]).status == status
+        assert oe.Calls([call]).check(calls=ours).status == status
+        assert oe.Calls().check(calls=ours, expected_calls=expected).status == status
+        assert oe.Calls().check(calls=ours, expected=[call]).status == status
+        assert oe.Calls(ours, path="$.tool_calls").check({"tool_calls": [call]}).status == status
+
+
+def test_an_expected_call_whose_arguments_would_go_unchecked_is_refused_with_its_case():
+    with pytest.raises(oe.Error, match="'params'"):
+        oe.Case("q", expected_calls=[{"name": "find", "params": {"id": 7}}])
+
+
+@pytest.mark.parametrize("output", [{}, {"calls": 3}, {"calls": [1]}, {"calls": None}])
+def test_a_path_that_holds_no_calls_fails_even_where_none_are_wanted(output):
+    for check in (oe.Calls(forbidden="f", path="$.calls"), oe.Calls(["f"], path="$.calls", negate=True)):
+        assert (check.check(output).status, check.check(output).missing) == ("fail", "path")

@@ -223,7 +223,12 @@ def test_any_of_with_a_path_is_decided_for_each_match():
         (lambda: oe.Json(ignore="$"), "whole value"),
         (lambda: oe.Similar(threshold=80), "threshold"),
         (lambda: oe.Calls(match="some"), "match"),
-        (lambda: oe.Calls([{"name": "f", "args": {}}]), "'args'"),
+        (lambda: oe.Calls([{"name": "f", "params": {}}]), "'params'"),
+        (lambda: oe.Calls(path="$.turns[*].calls"), "one list"),
+        (lambda: oe.Schema({"name": "string"}), "would accept any value"),
+        (lambda: oe.Schema({"name": "reply", "schema": {"type": "object"}}), "would accept any value"),
+        (lambda: oe.Schema({"type": "object", "requried": ["a"]}), "mean 'required'"),
+        (lambda: oe.Schema({"items": {"type": "string", "minlength": 2}}), "mean 'minLength'"),
         (lambda: oe.AllOf([]), "at least 1"),
         (lambda: oe.Judge(" ", model="openai/mock"), "rubric"),
         (lambda: as_evaluator(oe.Equals), r"Write Equals\(\)"),
@@ -234,3 +239,38 @@ def test_any_of_with_a_path_is_decided_for_each_match():
 def test_a_bad_setting_is_refused_at_once(make, message):
     with pytest.raises(oe.Error, match=message):
         make()
+
+
+def test_a_path_that_is_in_neither_value_fails_and_one_only_in_the_output_is_skipped():
+    check = oe.Equals(path="$.totl").check
+    assert (check({"total": 1}, {"total": 1}).status, check({"total": 1}, {"total": 1}).missing) == (
+        "fail",
+        "path",
+    )
+    assert check({"totl": 1}, {"total": 1}).status == check({"total": 1}).status == "skipped"
+
+
+@pytest.mark.parametrize("ceiling", [oe.MaxLatency, oe.MaxCost, oe.MaxTokens])
+def test_a_ceiling_with_a_path_limits_the_amount_that_the_output_reports(ceiling):
+    outputs = [{"used": 5}, {"used": 6}, {"used": "5"}, {"used": True}, {}]
+    assert [ceiling(5, path="$.used").check(each).status for each in outputs] == ["pass", *["fail"] * 4]
+    negated = ceiling(5, path="$.used", negate=True)
+    assert [negated.check(each).status for each in outputs] == ["fail", "pass", *["fail"] * 3]
+
+
+@pytest.mark.parametrize(
+    "evaluator",
+    [oe.MaxTokens(5, path="$.used"), oe.Calls(["f"], path="$.calls"), oe.AllOf(oe.MaxCost(5, path="$.used"))],
+)
+def test_reported_usage_or_calls_do_not_stand_in_for_checking_the_output(ws, evaluator):
+    case = oe.Case("q", {"used": 1, "calls": ["f"], "text": "yes"}, id="a")
+    run = ws.record("e", [case], {"a": case.expected | {"text": "no"}}, [evaluator])
+    assert list(run.verdicts.status) == ["fail", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("evaluators", "metrics"), [([oe.AnyOf(oe.Contains(), oe.Regex("a"))], []), ([], [oe.Contains()])]
+)
+def test_an_empty_needle_is_refused_before_the_run_wherever_it_is(ws, evaluators, metrics):
+    with pytest.raises(oe.Error, match="Case 'a': Contains was given empty text"):
+        ws.record("e", [oe.Case("q", "", id="a", metrics=metrics)], {"a": "x"}, evaluators)

@@ -140,3 +140,13 @@ def test_a_key_is_sent_but_never_stored_or_shown(model_server):
     judge = oe.Judge("relevance", model="openai/mock", api_base=model_server.url, api_key=key)
     assert key not in f"{judge.spec()} {judge!r} {judge.check('a').reason}"
     assert key in str(model_server.headers)
+
+
+def test_a_rubric_that_speaks_of_the_expected_answer_is_shown_it(model_server):
+    model_server.reply = lambda body: '{"verdict": "pass"}'
+    check = oe.Judge(
+        "Agrees with the reference answer.", model="openai/mock", api_base=model_server.url
+    ).check
+    assert (check("Lyon").status, model_server.requests) == ("skipped", [])
+    assert check("Lyon", expected="Paris").status == "pass"
+    assert "Paris" in model_server.requests[0]["messages"][1]["content"]

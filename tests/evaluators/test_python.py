@@ -142,3 +142,11 @@ def test_a_redefined_function_is_picked_up_on_request():
     first = oe.AllOf(cell["good"])
     exec("@oe.evaluator\ndef good(output): return True", cell)
     assert (first.check("a").status, first.refreshed().check("a").status) == ("fail", "pass")
+
+
+def test_keywords_hold_the_expected_value_and_the_input():
+    differs = oe.evaluator(lambda output, **rest: output not in (rest.get("expected"), rest["input"]))
+    assert [differs.check(output, "e", input="i").status for output in "eix"] == ["fail", "fail", "pass"]
+    assert (
+        oe.evaluator(lambda output, expected_output: output == expected_output).check(1, 1).status == "pass"
+    )

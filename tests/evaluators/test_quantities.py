@@ -144,3 +144,21 @@ def test_any_text_gets_a_verdict(text):
 @pytest.mark.parametrize("piece", ["9", "1,", "1e9", "-", "$"])
 def test_a_huge_numeral_is_an_ordinary_failure(piece):
     assert oe.Number(7, extract="last").check(piece * 50_000).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong", "right"),
+    [
+        ("It is negative 12.", 12, -12),
+        ("so x = - 12", 12, -12),
+        (r"\boxed{1{,}000}", 0, 1000),
+        (r"\frac{1}{5}", 5, None),
+        ("2½ cups", 2, None),
+        ("2 1/2 cups", 2, None),
+        ("about 2^3", 3, None),
+    ],
+)
+def test_a_part_of_a_number_is_never_taken_for_the_whole(text, wrong, right):
+    for extract in ("first", "last"):
+        assert oe.Number(wrong, extract=extract).check(text).status == "fail"
+        assert right is None or oe.Number(right, extract=extract).check(text).status == "pass"

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import orceval_nb as oe
@@ -80,3 +82,21 @@ def test_similarity_by_embeddings_reports_its_usage(model_server):
     verdict = similar.check("kitten")
     assert (verdict.status, verdict.score, verdict.usage.total_tokens) == ("pass", 0.8, 8)
     assert similar.check("void").status == "error"
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        (["my secret."], "fail"),
+        ([{"role": "assistant", "content": "a secret"}], "fail"),
+        (["secretary", "not_secret"], "pass"),
+        ([], "pass"),
+    ],
+)
+def test_words_inside_an_item_of_a_list_do_not_pass_for_absent(output, status):
+    assert oe.Contains("secret", negate=True).check(output).status == status
+
+
+def test_a_compiled_pattern_keeps_its_flags():
+    check = oe.Regex(re.compile("^b.c", re.IGNORECASE | re.MULTILINE)).check
+    assert [check(text).status for text in ("a\nB-C", "a\nB\nC")] == ["pass", "fail"]
