@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from orceval_nb.cases.names import plain
-from orceval_nb.cases.table import MAX_BYTES, Table, check_names, check_shape, warn
+from orceval_nb.cases.table import MAX_BYTES, Table, check_names, check_shape, warn, warn_of_trimming
 from orceval_nb.errors import Error
 
 Line = tuple[int, Sequence[Any]]
@@ -27,7 +27,20 @@ def read_delimited(text: str, place: str, wanted: Collection[str]) -> Table:
     else:
         choices = "\t" + _SEPARATORS if place.lower().endswith(".tsv") else _SEPARATORS
         separator = max(choices, key=lambda choice: find_header(_top(lines, choice), wanted)[1])
-    return table_in(_split(lines, separator, place), place, "line", wanted)
+    table = table_in(_split(lines, separator, place), place, "line", wanted)
+    # Where the header is spaced out too, that is the file's layout.
+    if table.numbers and (line := _first_padded("".join(lines), separator)) >= table.numbers[0]:
+        warn_of_trimming(f"{place}, line {line}", "put the cell in quotes")
+    return table
+
+
+def _first_padded(text: str, separator: str) -> int:
+    """The first line with a space at the edge of a bare cell, or 0."""
+    inner = rf"[^{re.escape(separator)}\n]"
+    for found in re.finditer(rf'"[^"]*"|\n +$| ((?<!{inner} )|(?!{inner}))', text, re.MULTILINE):
+        if found[1] is not None:
+            return text.count("\n", 0, found.start()) + 1
+    return 0
 
 
 def _top(lines: list[str], separator: str) -> list[Line]:

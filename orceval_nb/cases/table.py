@@ -78,6 +78,10 @@ def table_of(place: str, records: Sequence[Any], numbers: Sequence[int], unit: s
     check_shape(place, len(records), len(names))
     check_names(place, [str(name) for name in names])
     columns = {str(name): [record.get(name, ABSENT) for record in records] for name in names}
+    for column in columns.values():
+        # NaN is how the rows of a frame, such as those of to_dict("records"), say that a cell is blank.
+        if float in map(type, column):
+            column[:] = [ABSENT if type(value) is float and value != value else value for value in column]
     return Table(place, columns, numbers, unit)
 
 
@@ -105,6 +109,11 @@ def check_names(place: str, names: Sequence[str]) -> None:
         if name in seen:
             raise Error(f"{place} has two columns named {name!r}. Rename or remove one.")
         seen.add(name)
+
+
+def warn_of_trimming(place: str, remedy: str) -> None:
+    """Spaces around a cell are mostly slips, but a case can be about them."""
+    warn(f"{place} is the first with spaces around a cell. Such spaces were removed; to keep them, {remedy}.")
 
 
 def warn(message: str) -> None:

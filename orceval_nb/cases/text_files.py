@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+from orceval_nb.cases.names import plain
 from orceval_nb.cases.table import Table, check_shape, table_of, warn
 from orceval_nb.errors import Error, listed
 from orceval_nb.values import MAX_DEPTH, Json
 
 ROW_KEYS = ("cases", "tests", "samples", "examples", "goldens", "data", "rows", "records", "items")
+_OF_ONE_CASE = ("input", "question", "expected")
 _CHECK_KEYS = ("evaluators", "defaultTest")
 
 
@@ -81,10 +83,22 @@ def read_json(text: str, place: str) -> Table:
     first = lines[numbers[0] - 1].strip()
     opens_document = first in ("{", "[") or (first[0] == "[" and not first.endswith("]"))
     if len(numbers) == 1 or opens_document or (place.lower().endswith(".json") and not first.endswith("}")):
-        rows = rows_in(parse_json(text, place), place)
+        document = parse_json(text, place)
+        rows = rows_in(document, place)
+        if place.lower().endswith(".json") and len(rows) == 1 and rows[0] is document:
+            _refuse_columns(document, place)
         return table_of(place, rows, range(1, len(rows) + 1), "record")
     check_shape(place, len(numbers), 1)
     return table_of(place, [parse_json(lines[n - 1], place, n) for n in numbers], numbers, "line")
+
+
+def _refuse_columns(document: dict[str, Json], place: str) -> None:
+    lengths = {len(value) if isinstance(value, list) else 0 for value in document.values()}
+    if len(document) > 1 and len(lengths) == 1 and min(lengths) > 1:
+        raise Error(
+            f"{place} has the lists {listed(document)}, all of one length, which could be columns or the "
+            "parts of one case. Write it as a list with one object for each case."
+        )
 
 
 def rows_in(document: Json, place: str) -> list[Json]:
@@ -93,18 +107,43 @@ def rows_in(document: Json, place: str) -> list[Json]:
         return document
     if not isinstance(document, dict):
         raise Error(f"{place} holds {document!r:.80}, not a list of cases.")
+    if rows := _frame_rows(document):
+        return rows
     keys = [key for key in ROW_KEYS if isinstance(document.get(key), list)]
-    if not keys or "input" in document:
+    if not keys or any(plain(key) in _OF_ONE_CASE for key in document):
         return [document]
     if len(keys) > 1:
         raise Error(f"{place} has lists under {listed(keys)}. Keep only the one that holds the cases.")
-    rows: list[Json] = document[keys[0]]
+    rows = document[keys[0]]
     if unread := [key for key in document if key != keys[0] and key not in _CHECK_KEYS]:
         warn(f"{place}: the cases are those under {keys[0]!r}; {listed(unread)} was not imported.")
     for key in _CHECK_KEYS:
         if document.get(key):
             rows = [_inheriting(row, key, document[key], place) for row in rows]
     return rows
+
+
+def _frame_rows(document: dict[str, Json]) -> list[Json]:
+    """The rows, if this is what pandas' to_json() writes, by default or with orient="split"."""
+    names, first = list(document), next(iter(document.values()), None)
+    if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
+        names, rows = document["columns"], document["data"]
+        if not isinstance(names, list) or not isinstance(rows, list):
+            return []
+        if not all(
+            isinstance(row, list) and len(row) == len(set(map(str, names))) == len(names) for row in rows
+        ):
+            return []
+    elif isinstance(first, dict) and all(map(str.isdigit, first)):
+        if not all(
+            isinstance(column, dict) and column.keys() == first.keys() for column in document.values()
+        ):
+            return []
+        rows = [[column[number] for column in document.values()] for number in first]
+    else:
+        return []
+    # As in the frame, null is a gap.
+    return [{str(name): v for name, v in zip(names, row, strict=True) if v is not None} for row in rows]
 
 
 def _inheriting(row: Json, key: str, shared: Json, place: str) -> Json:

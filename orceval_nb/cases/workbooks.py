@@ -11,7 +11,7 @@ from typing import Any, Literal
 import fastexcel
 
 from orceval_nb.cases.sheets import HEADER_WITHIN, Line, find_header, table_in
-from orceval_nb.cases.table import MOST_EXACT_FLOAT, Table, check_bytes, check_shape, warn
+from orceval_nb.cases.table import MOST_EXACT_FLOAT, Table, check_bytes, check_shape, warn, warn_of_trimming
 from orceval_nb.errors import Error, listed, not_found
 
 _MOST_ROWS = 1_048_575
@@ -23,6 +23,7 @@ _KINDS: tuple[Literal["string", "float", "boolean", "datetime"], ...] = (
     "boolean",
     "datetime",
 )
+_PADDED = r"^(?: .*\S.*|.*\S.* )$"
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^<>]*(?<!/)>')
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
@@ -96,9 +97,12 @@ def _lines(book: fastexcel.ExcelReader, name: str, place: str) -> list[Line]:
             f"{place}, row {fault.position[0] + 1} has a cell that is an error such as #N/A, or a duration "
             f"({fault.detail.partition('got ')[2]:.60}). Correct it, or store it as text."
         )
+    frames = [reading.to_polars() for reading in readings]
+    padded = [row for texts in frames[0] for row in texts.str.contains(_PADDED).arg_true().head(1)]
+    if padded and min(padded) > 0:
+        warn_of_trimming(f"{place}, row {min(padded) + 1}", "save the cases as quoted CSV or as JSONL")
     columns = [
-        list(map(_value, *(series.to_list() for series in column)))
-        for column in zip(*(reading.to_polars() for reading in readings), strict=True)
+        list(map(_value, *(series.to_list() for series in column))) for column in zip(*frames, strict=True)
     ]
     return list(enumerate(zip(*columns, strict=True), 1))
 

@@ -10,7 +10,7 @@ from orceval_nb.cases import Case, write_cases
 from orceval_nb.cases.frames import pandas_frame, polars_frame
 from orceval_nb.cases.records import changed_fields
 from orceval_nb.cases.revising import admitted, one_case_a_check
-from orceval_nb.errors import Error, not_found
+from orceval_nb.errors import Error, NotFound, not_found
 from orceval_nb.store import Entry, Store
 from orceval_nb.values import Json
 
@@ -29,6 +29,22 @@ def counted(store: Store, cases: Sequence[Case]) -> Body:
     """The part of an entry that stands for its cases, which are stored on the way."""
     enabled = sum(case.enabled for case in cases)
     return {"key": store.save_cases(cases), "cases": len(cases), "enabled": enabled}
+
+
+def is_removed(entry: Entry) -> bool:
+    """Whether a version only marks the dataset's removal."""
+    return entry.body.get("change") == "removed"
+
+
+def kept(entry: Entry) -> Entry:
+    """The entry, unless it marks a removal."""
+    if is_removed(entry):
+        name, last = entry.name, entry.version - 1
+        raise NotFound(
+            f"The dataset {name!r} was removed. To bring it back: "
+            f"ws.datasets.add({name!r}, ws.datasets.get({name!r}, {last}))."
+        )
+    return entry
 
 
 class Dataset:
@@ -91,16 +107,21 @@ class Dataset:
         """The cases as a polars frame. Values other than text are given as JSON."""
         return polars_frame(self._loaded())
 
-    def add(self, case: Case | Iterable[Case]) -> Self:
+    def add(self, case: Case | dict[str, Any] | Iterable[Case | dict[str, Any]]) -> Self:
         """Add a case, or several. One that was added before is left as it is now, so a cell can run again.
 
         Capturing the same execution with another expectation is refused, as is an id that is taken.
         """
         given: Any = case if isinstance(case, Iterable) and not isinstance(case, str | Mapping) else [case]
-        arrivals = list(given)
+        arrivals = [
+            Case(None).changed(**each) if isinstance(each, dict) and "input" in each else each
+            for each in given
+        ]
         for arrival in arrivals:
             if not isinstance(arrival, Case):
-                raise Error(f"dataset.add takes an oe.Case or a list of them, not {arrival!r:.80}.")
+                raise Error(
+                    f"dataset.add takes an oe.Case, a dict of its fields or a list, not {arrival!r:.80}."
+                )
 
         def revise(cases: list[Case], body: Body) -> str:
             new, body["added"] = admitted(arrivals, cases, body.get("added", {}))
@@ -205,7 +226,7 @@ class Dataset:
     def refresh(self) -> Self:
         """Show the latest version, with whatever others have changed."""
         if self._entry:
-            self._show(self.store.catalog("dataset").get(self._entry.name))
+            self._show(kept(self.store.catalog("dataset").get(self._entry.name)))
         return self
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -224,7 +245,7 @@ class Dataset:
 
     def _revise(self, revise: Revision) -> Self:
         def next_body(latest: Entry | None) -> Body:
-            before = latest.body if latest else self._body | {"key": self.key}
+            before = kept(latest).body if latest else self._body | {"key": self.key}
             cases = self.cases if before["key"] == self.key else self.store.load_cases(before["key"])
             body = dict(before)
             change = revise(cases, body)

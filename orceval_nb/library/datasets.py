@@ -10,7 +10,7 @@ from orceval_nb.cases.revising import merged
 from orceval_nb.cases.table import warn
 from orceval_nb.errors import Error
 from orceval_nb.evaluators import Judge
-from orceval_nb.library.dataset import Body, Dataset, counted, flow_name
+from orceval_nb.library.dataset import Body, Dataset, counted, flow_name, is_removed, kept
 from orceval_nb.store import Entry, Store
 
 if TYPE_CHECKING:
@@ -81,8 +81,9 @@ class Datasets:
         notes: list[str] = []
 
         def next_body(latest: Entry | None) -> Body:
-            if latest is None:
-                return imported | {"source": imported | {"version": 1}, "change": "imported"}
+            if latest is None or is_removed(latest):
+                version = latest.version + 1 if latest else 1
+                return imported | {"source": imported | {"version": version}, "change": "imported"}
             return self._reimported(latest, imported, cases, keep_edits, notes)
 
         entry = self._catalog.update(name, next_body)
@@ -126,7 +127,15 @@ class Datasets:
 
     def get(self, name: str, version: int | None = None) -> Dataset:
         """One version of a dataset, by default the latest."""
-        return Dataset(self._store, self._catalog.get(name, version))
+        return Dataset(self._store, kept(self._catalog.get(name, version)))
+
+    def remove(self, name: str) -> None:
+        """Take a dataset off the list. Its versions stay, for `get` and for the runs of them."""
+        self._catalog.get(name)
+        self._catalog.put(name, counted(self._store, []) | {"change": "removed"})
+
+    def _latest(self) -> list[Entry]:
+        return [entry for entry in self._catalog.latest() if not is_removed(entry)]
 
     def of(self, source: Source) -> Dataset:
         """A Dataset as it is, the dataset of that name, or an unnamed one of any other source."""
@@ -144,7 +153,7 @@ class Datasets:
 
     def names(self) -> list[str]:
         """Every dataset's name, in order."""
-        return self._catalog.names()
+        return [entry.name for entry in self._latest()]
 
     def history(self, name: str) -> "pd.DataFrame":
         """A dataset's versions, oldest first, with what each changed."""
@@ -154,22 +163,23 @@ class Datasets:
     @property
     def table(self) -> "pd.DataFrame":
         """One row a dataset: its name, version, counts of cases, description and flow."""
-        return _frame(self._catalog.latest(), ["cases", "enabled", "description", "flow"])
+        return _frame(self._latest(), ["cases", "enabled", "description", "flow"])
 
     def __getitem__(self, name: str) -> Dataset:
         return self.get(name)
 
     def __iter__(self) -> Iterator[Dataset]:
-        return (Dataset(self._store, entry) for entry in self._catalog.latest())
+        return (Dataset(self._store, entry) for entry in self._latest())
 
     def __len__(self) -> int:
         return len(self.names())
 
     def __contains__(self, name: object) -> bool:
         try:
-            return isinstance(name, str) and bool(self._catalog.versions(name))
+            entry = self._catalog.find(name) if isinstance(name, str) else None
         except Error:  # It could not be a name at all.
             return False
+        return entry is not None and not is_removed(entry)
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self)) or "No datasets yet. Add one with ws.datasets.add(name, source)."

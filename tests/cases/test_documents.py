@@ -1,9 +1,11 @@
 import contextlib
 
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from orceval_nb.cases import read_cases
 from orceval_nb.errors import Error
 from orceval_nb.evaluators import Equals
 from orceval_nb.values import ABSENT
@@ -28,7 +30,7 @@ def test_json_reads_the_same_however_it_is_laid_out(read, name, content):
         ("a.jsonl", '// note\n{"input": 1}', "line 1 is not valid JSON: JSON has no comments"),
         ("a.jsonl", "{\"input\": 1}\n{'input': 2}", "line 2 .* double quotes"),
         ("a.jsonl", '{"input": 1}\n{"input": 1, "input": 2}', "line 2 .* key 'input' twice"),
-        ("a.jsonl", '{"input": 1}\n{"input": NaN}', "line 2: .* nan"),
+        ("a.jsonl", '{"input": 1}\n{"input": NaN}', "line 2 has no 'input'"),
         ("a.jsonl", '{"input": 1}\n{"input": "\\ud800"}', "line 2: A case's input is not JSON"),
         ("a.jsonl", '{"input": 1}\n{"input": 1, "id": "\\ud800"}', "line 2, column 'id'"),
         ("a.jsonl", '{"input": 1}\n{"input": 1, "tags": "\\ud800"}', "line 2, column 'tags'"),
@@ -111,3 +113,20 @@ def test_any_text_gives_cases_or_our_error(read, suffix, pieces):
     start = {"csv": "input,", "jsonl": '{"input":', "yaml": "- input: a\n  "}[suffix]
     with contextlib.suppress(Error):
         assert all(case.id for case in read(f"a.{suffix}", start + "".join(pieces)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_frame_gives_the_same_cases_however_pandas_wrote_it_out(read):
+    frame = pd.DataFrame({"input": ["a", "b"], "expected": ["x", None], "weight": [1.5, None]})
+    cases = read_cases(frame)
+    assert [case.expected for case in cases] == ["x", ABSENT]
+    assert read("a.json", frame.to_json()) == read("a.json", frame.to_json(orient="split")) == cases
+    assert read_cases(frame.astype({"expected": "str"}).to_dict("records"))[1].metadata == {}
+
+
+def test_lists_of_one_length_are_one_case_only_on_a_line_of_their_own(read):
+    text = '{"input": [2, 1], "expected": [1, 2]}'
+    assert [case.input for case in read("a.jsonl", text)] == [[2, 1]]
+    with pytest.raises(Error, match="could be columns"):
+        read("a.json", text)
+    assert [case.input for case in read("a.jsonl", '{"question": "Sum?", "data": [1, 2]}')] == ["Sum?"]

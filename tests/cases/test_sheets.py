@@ -1,5 +1,6 @@
 import datetime
 
+import polars as pl
 import pytest
 import xlsxwriter
 
@@ -30,7 +31,7 @@ def separated(separator):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("id,input,expected", "ID , Input ,EXPECTED"),
-        CLEAN.replace("007\n", " 007 \n\n  \n,,\n") + ",,\n",
+        CLEAN.replace("007\n", "007\n\n  \n,,\n") + ",,\n",
         CLEAN.replace("expected\n", "expected,\n").replace("007", "007,").replace(",b", ",b,"),
         "\n\n" + CLEAN.rstrip(),
     ],
@@ -175,3 +176,16 @@ def test_the_sheet_is_the_only_one_with_cases_or_the_one_named(workbook):
 def test_a_damaged_binary_file_is_named(read, name, content):
     with pytest.raises(Error, match=f"{name} is not a readable"):
         read(name, content)
+
+
+@pytest.mark.parametrize("row", [" b,y", "b ,y", "b, y", "b,y "])
+def test_trimming_a_cell_is_never_silent(read, row):
+    with pytest.warns(DatasetWarning, match="line 4 is the first with spaces around a cell"):
+        cases = read("a.csv", f'input,expected\n" a,\n a ",x x\n{row}\n')
+    assert [(case.input, case.expected) for case in cases] == [(" a,\n a ", "x x"), ("b", "y")]
+
+
+def test_trimming_a_cell_of_a_workbook_is_never_silent(tmp_path):
+    pl.DataFrame({"input": ["a a", "b "]}).write_excel(tmp_path / "a.xlsx")
+    with pytest.warns(DatasetWarning, match="row 3 is the first with spaces around a cell"):
+        assert [case.input for case in read_cases(tmp_path / "a.xlsx")] == ["a a", "b"]

@@ -145,7 +145,7 @@ def test_splitting_gives_each_check_a_case(dataset):
         (lambda d: d.edit("a", enabled="no"), "enabled is True or False"),
         (lambda d: d.duplicate("a", id="b"), "blank or taken"),
         (lambda d: d.add(Case("other", id="a")), "already has this case as 'a'"),
-        (lambda d: d.add({"input": 1}), "takes an oe.Case"),
+        (lambda d: d.add({"text": 1}), "takes an oe.Case"),
         (lambda d: d.split("a"), "nothing to split"),
         (lambda d: d.export("d.txt"), "not a kind of file"),
     ],
@@ -186,3 +186,21 @@ def test_a_dataset_shows_itself_with_markup_as_text(datasets):
     assert dataset.frame[["expected", "team"]].iloc[0].tolist() == [2**62 + 1, "red"]
     assert dataset.frame_pl["input"].to_list() == ["<script>", '{"k":1}']
     assert "0 cases" in datasets.add("empty", [])._repr_html_()
+
+
+def test_a_removed_dataset_leaves_the_list_and_keeps_its_versions_and_runs(ws):
+    dataset = ws.datasets.add("d", [{"id": "a", "input": "q", "expected": "x"}]).add({"input": "r"})
+    run = ws.record("e", dataset, {"a": "x"})
+    ws.datasets.remove("d")
+    assert ("d" in ws.datasets, list(ws.datasets), len(ws.datasets), len(ws.datasets.table)) == (
+        False,
+        [],
+        0,
+        0,
+    )
+    for use in (lambda: ws.datasets["d"], dataset.refresh, lambda: dataset.disable("a")):
+        with pytest.raises(Error, match=r"was removed.*get\('d', 2\)"):
+            use()
+    assert run.regrade([lambda output: output == "x"]).summary.passed == 1
+    back = ws.datasets.add("d", ws.datasets.get("d", 2))
+    assert (back.version, [case.input for case in back]) == (4, ["q", "r"])
