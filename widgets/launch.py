@@ -153,7 +153,7 @@ class LaunchPanel(Panel):
                 self.name.value, self._is_edited = run.name, True
             elif dataset is not None:
                 if not self._start_from(each for each in self._latest if each.dataset == dataset):
-                    self.target.choose(self.ws.datasets[dataset].flow or "")
+                    self.target.choose(self.ws.datasets[dataset].flow)
                 self.dataset.value, self.which.value, self._is_edited = dataset, "all", True
             if flow is not None:
                 self.target.choose(flow)

@@ -8,6 +8,8 @@ import ipywidgets
 from orceval_nb.flows import Flow, Target, Workflow, target_from_spec
 from orceval_nb.flows.flow import Place
 from orceval_nb.flows.prompted import Prompted
+from orceval_nb.paths import json_in
+from orceval_nb.values import as_text
 from orceval_nb.views.flows import diagram
 
 from .controls import Box, Html, Stack, Widget, field, offer, set_visible
@@ -67,9 +69,9 @@ class TargetForm(Stack):
         self._filling = False
         self._chosen()
 
-    def choose(self, flow: str) -> None:
+    def choose(self, flow: str | None) -> None:
         """Choose a stored flow, if there is one of that name."""
-        if flow in self._panel.ws.flows:
+        if flow and flow in self._panel.ws.flows:
             self.choice.value = ("flow", flow)
 
     def copy(self, manifest: "Manifest") -> None:
@@ -79,17 +81,17 @@ class TargetForm(Stack):
             self._workflows[_title(ran)] = ran
             chosen = ("workflow", _title(ran))
             offer(self.choice, dict(self.choice.options) | {_title(ran): chosen}, chosen)
-            self.model.value = manifest.models if isinstance(manifest.models, str) else ""
+            self.model.value = as_text(manifest.models or "")
             return
         self.choose(ran.name)
-        pinned = (manifest.given_target or manifest.target or {}).get("pinned")
-        offer(self.version, dict(self.version.options), manifest.target_version if pinned else "draft")
+        given = Flow.from_spec(manifest.given_target or ran.spec())
+        offer(self.version, dict(self.version.options), given.version if given.pinned else "draft")
         if self.flow is not None:
-            written, models = _prompted(self.flow), manifest.models
-            for name, (model, prompt) in self.steps.items():
-                override = models.get(name) if isinstance(models, dict) else models
-                model.value = override or written[name].model
-                prompt.value = (manifest.prompts or {}).get(name, written[name].prompt)
+            now, before, overridden = map(_prompted, (self.flow, given, ran))
+            for name, inputs in self.steps.items():
+                for control, setting in zip(inputs, ("model", "prompt"), strict=True):
+                    was, used = (getattr(steps.get(name), setting, None) for steps in (before, overridden))
+                    control.value = used if used != was and used else getattr(now[name], setting)
 
     @property
     def name(self) -> str:
@@ -113,7 +115,9 @@ class TargetForm(Stack):
     def settings(self) -> dict[str, Any]:
         """The models and prompts that differ from the flow's own."""
         if self.flow is None:
-            return {"models": self.model.value.strip() or None}
+            typed = self.model.value.strip()
+            by_step = json_in(typed)
+            return {"models": by_step if isinstance(by_step, dict) else typed or None}
         written, models, prompts = _prompted(self.flow), {}, {}
         for name, (model, prompt) in self.steps.items():
             if model.value.strip() not in ("", written[name].model):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Final
 import ipywidgets
 import polars as pl
 
-from orceval_nb.analysis.browsing import Browser
 from orceval_nb.values import clip
 from orceval_nb.views import runs
 from orceval_nb.views.blocks import Banner
@@ -164,7 +163,7 @@ class RunPanel(Panel):
             self._buttons["compare"].description = f"Compare with v{previous.version}"
 
     def _draw_rows(self) -> None:
-        self.cases.load(Browser(self.run.stored))
+        self.cases.load(self.run.browse())
         figures = [figure.update_layout(height=_CHART_HEIGHT) for figure in row_charts(self.run.stored)]
         for place, chart in enumerate(self.charts):
             chart.show(figures[place] if place < len(figures) else None)
