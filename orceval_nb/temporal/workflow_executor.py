@@ -129,9 +129,9 @@ class WorkflowExecutor:
             try:
                 fetched = await Fetched.of(self._client, workflow_id)
             except Unreadable as fault:
-                return self._failed(workflow_id, None, f"outcome unknown: {fault}")
+                return self._failed(workflow_id, None, _outcome_unknown(str(fault)))
         if fetched is None:
-            gone = "outcome unknown: the server does not hold this execution, so an activity may have run."
+            gone = _outcome_unknown("the server does not hold this execution, so an activity may have run.")
             return self._failed(workflow_id, None, gone) if self._options.live else None
         trace = self._trace(workflow_id, fetched, ())
         if fetched.workflow.status in ("completed", "failed"):
@@ -145,7 +145,7 @@ class WorkflowExecutor:
         if not writers and not fetched.spans.unfinished_tasks and fetched.whole:
             return None
         what = repr(writers[-1]) if writers else "a local activity"
-        why = f"outcome unknown: the run was interrupted, and {what} may have started."
+        why = _outcome_unknown(f"the run was interrupted, and {what} may have started.")
         return structs.replace(trace, status="failed", error=why)
 
     async def close(self) -> None:
@@ -260,6 +260,10 @@ class WorkflowExecutor:
         return Trace(
             input, status="failed", error=error, workflow_id=workflow_id, target=self._target.name, url=url
         )
+
+
+def _outcome_unknown(why: str) -> str:
+    return f"outcome unknown: {why} To run it again anyway, use retry_errors(outcome_unknown=True)."
 
 
 def _client_for(connection: Connection, target: Workflow) -> Client:

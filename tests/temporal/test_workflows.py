@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -263,6 +265,25 @@ def test_a_workers_own_converter_is_used_and_its_lack_is_named(ws, effects):
 @pytest.mark.parametrize(("version", "output"), [("shop.1", "old"), ("shop.2", "new")])
 def test_a_deployment_version_is_pinned(ws, version, output):
     assert ws.execute(oe.Workflow("Build", task_queue="shop-builds", version=version), None).output == output
+
+
+def is_served(ws, target):
+    """The server learns of a worker's version a moment after the worker starts."""
+    with contextlib.suppress(oe.Error):
+        return ws.execute(target, None)
+
+
+def test_a_workflow_is_gated_by_its_deployment_version(ws):
+    ws.gates.set("Build", "prod", oe.Gate("builds"))
+    for version in ("shop.1", "shop.2"):
+        target = oe.Workflow("Build", task_queue="shop-builds", version=version)
+        until(functools.partial(is_served, ws, target))
+        ws.evaluate("builds", target, [oe.Case(None, "old")])
+    with pytest.raises(oe.Error, match="0 of 1 row passed"):
+        ws.flows.promote("Build", "shop.2", to="prod")
+    assert not ws.gates.check("Build", "shop.3", "prod")
+    assert ws.flows.promote(target, "shop.1", to="prod").evidence == {"builds": 1}
+    assert ws.flows.environments("Build") == {"prod": "shop.1"}
 
 
 def test_a_deployment_version_that_does_not_exist_is_named(ws):
