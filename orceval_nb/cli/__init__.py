@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("orceval: interrupted.", file=sys.stderr)
         return INTERRUPTED
+    except BrokenPipeError:  # As under `| head`.
+        return BROKEN
     except Exception as fault:
         # Python's own exit code for a crash is 1, which would read as a failed gate.
         from orceval_nb.cli.terminal import complain

@@ -33,7 +33,7 @@ def gate(arguments: Namespace, sources: Sources) -> Judged:
     evidence = [ws.run(name, number) for name, number in result.evidence.items()]
     gated = [gate.evaluation for gate in ws.gates.get(flow, environment)]
     # With no evidence, the latest run may be the reason, and then this is no failure of the flow's.
-    lacking = set(gated).difference(result.evidence).intersection(ws.runs_pl["name"])
+    lacking = set(gated).difference(result.evidence).intersection(ws.runs_pl["evaluation"])
     looked_at = dict.fromkeys([*made, *evidence, *(ws.run(name) for name in sorted(lacking))])
     found = [*result.findings, *_passed_over(made, evidence)]
     for run in looked_at:

@@ -30,7 +30,7 @@ def lab(arguments: Namespace) -> int:
         _configure(Path(settings), folder, first)
         from jupyterlab.labapp import LabApp
 
-        LabApp.launch_instance(arguments.passed_on)
+        LabApp.launch_instance(arguments.passed_on)  # type: ignore[no-untyped-call]
     return exits.PASSED
 
 

@@ -31,7 +31,6 @@ def worker(arguments: Namespace) -> int:
 
     with contextlib.suppress(KeyboardInterrupt):
         background.wait(serving())
-    say("Stopping.")
     ended.wait(_SHUTDOWN_SECONDS)
     return exits.PASSED
 
@@ -42,6 +41,5 @@ def mcp(arguments: Namespace) -> int:
     from orceval_nb.cli.sources import Sources
 
     with Sources(arguments) as sources:
-        live = arguments.allow_live_runs
-        serve(sources.workspace(), allow_dry=arguments.allow_dry_runs or live, allow_live=live)
+        serve(sources.workspace(), arguments.allow_dry_runs, arguments.allow_live_runs)
     return exits.PASSED

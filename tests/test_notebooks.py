@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+# What each notebook's prose claims, as a last cell.
+CLAIMS = {
+    "01": "d = v2.compare(v1); assert (d.verdict, len(d.regressed), len(d.improved)) == ('worse', 10, 2)",
+    "02": "assert paid == [('51877', 120)] and replay.summary.passed == 1 and len(run.versions[1].failures)",
+    "03": "assert (execution.output['refunded'], before.summary.passed, after.summary.passed) == (80, 1, 2)",
+    "04": "assert 'medium' in study.recommendation.choice and not oe.Study.of(study.runs).recommendation.run",
+    "05": "assert len(diff.regressed) == 2 and ws.flows.environments('extraction') == {'prod': 3}",
+    "06": "assert ws.run('support agent', 2).summary.failed",
+}
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+@each_notebook
+def test_a_notebook_runs_with_no_key_and_tells_the_truth(path, tmp_path, temporal_address):
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.name[:2]]))
+    nbformat.write(notebook, tmp_path / path.name)  # A copy, since a notebook writes beside itself.
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")} | {
+        "TEMPORAL_ADDRESS": temporal_address,
+        "IPYTHONDIR": str(tmp_path / "ipython"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "nbval.plugin",
+        "--nbval-lax",
+        "--nbval-current-env",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    cells = sum(cell.cell_type == "code" for cell in notebook.cells)
+    assert f"{cells} passed" in result.stdout, result.stdout + result.stderr
+
+
+@each_notebook
+def test_a_notebook_is_stored_without_outputs_and_labels_its_stand_ins(path):
+    cells = nbformat.read(path, 4).cells
+    assert [cell.id for cell in cells if cell.get("outputs") or cell.get("execution_count")] == []
+    naming = [line for cell in cells for line in cell.source.splitlines() if '"stand-in/' in line]
+    assert len(naming) == ("models here are stand-ins" in cells[0].source)
