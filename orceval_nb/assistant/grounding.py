@@ -59,7 +59,7 @@ def _looked_up(ws: Workspace, match: re.Match[str]) -> Reference | None:
 def unsourced_figures(text: str, sources: Sequence[str]) -> list[str]:
     """The figures in a text that are in none of the sources, even after rounding."""
     given = {_value(match) for source in sources for match in _FIGURE.finditer(source)}
-    unsourced = {}
+    unsourced: dict[str, None] = {}
     for match in _FIGURE.finditer(text):
         dollar, _, decimals, percent = match.groups("")
         value, half_step = _value(match), 0.5000001 * 10.0 ** -len(decimals[1:])

@@ -56,8 +56,11 @@ class StartLiveRun(StartDryRun):
 
 def server_for(ws: Workspace, allow_dry: bool = False, allow_live: bool = False) -> Server[Any]:
     """A server that has only the tools that are allowed. Allowing live runs allows dry ones too."""
-    starting: list[type[Tool]] = [StartDryRun] if allow_dry or allow_live else []
-    tools = [*READING, *starting, *([StartLiveRun] if allow_live else [])]
+    tools = list(READING)
+    if allow_dry or allow_live:
+        tools.append(StartDryRun)
+    if allow_live:
+        tools.append(StartLiveRun)
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(tool) for tool in tools])

@@ -48,7 +48,7 @@ class RunRequest(Tool):
 
 
 def _last_executed(focus: Focus, dataset: str) -> Run | None:
-    """The run whose checks and settings a new one takes: the open one, else the open flow's, else the latest."""
+    """The run whose checks and settings to take: the open one, else the open flow's, else the latest."""
     runs = [run for run in focus.runs(dataset=dataset) if run.stored.manifest.target]
     return max(
         runs, key=lambda run: (run == focus.run, run.stored.manifest.target_name == focus.flow), default=None

@@ -71,7 +71,7 @@ def test_a_failure_is_told_apart_as_a_dead_path_a_stale_expectation_or_a_wrong_c
     assert "dead path" in ws.ask("Why did case p fail?").text
     ws.record("stale", [oe.Case("x", "old", id="s")], {"s": "old"})
     ws.record("stale", [oe.Case("x", "new", id="s")], {"s": "old"})
-    assert ws.run("stale").explain("s").cause.replace("_", " ") in ws.ask("Why did s fail?").text
+    assert "stale expectation" in ws.ask("Why did s fail?").text
     case = oe.Case("x", id="t", expected_calls=[{"name": "pay", "arguments": {"amount": 5}}])
     made = [{"name": "pay", "arguments": {"amount": 50}}]
     ws.record("calls", [case], [{"case_id": "t", "output": "ok", "tool_calls": made}])
