@@ -261,7 +261,7 @@ class Workspace:
 
         `workflow` lends its data converter, if the execution used a custom one.
         """
-        return Execution(single.trace_of(self._context, workflow_id, workflow))
+        return Execution(single.trace_of(self._context, str(workflow_id), workflow))
 
     def executions_pl(self, query: str | None = None, limit: int = 50) -> pl.DataFrame:
         """The polars form of `executions`."""

@@ -56,11 +56,8 @@ class Flows:
         flow = Flow.from_spec(self._published.get(name, number).body)
         return flow.model_copy(update={"version": number, "pinned": True})
 
-    def track(self, flow: Flow) -> Flow:
-        """The flow as it will run: checked, with its steps' identities, and its version if it equals one.
-
-        It becomes the draft, unless it came from `get` as a published version.
-        """
+    def identified(self, flow: Flow) -> Flow:
+        """The flow as it will run: checked, with its steps' identities, and its version if it equals one."""
         if flow.pinned and (numbered := self._numbered(flow)).version is not None:
             return numbered
         draft = self._drafts.find(flow.name)
@@ -68,8 +65,14 @@ class Flows:
         if draft is not None:
             flow = flow.with_identity_of(Flow.from_spec(draft.body))
         flow.check()
-        self._drafts.put(flow.name, flow.spec())
         return self._numbered(flow)
+
+    def track(self, flow: Flow) -> Flow:
+        """As `identified`, and it becomes the draft, unless it came from `get` as a published version."""
+        flow = self.identified(flow)
+        if not flow.pinned:
+            self._drafts.put(flow.name, flow.model_copy(update={"version": None}).spec())
+        return flow
 
     def publish(self, flow: object) -> Flow:
         """Freeze a flow, or the draft of that name, as the next version. If a version equals it, that one."""

@@ -6,9 +6,13 @@ import polars as pl
 
 from orceval_nb import llm
 from orceval_nb.analysis.tables import counted
+from orceval_nb.errors import listed
+from orceval_nb.flows import Flow, target_from_spec
 from orceval_nb.running.context import Context
 from orceval_nb.running.plan import Plan
 from orceval_nb.store import StoredRun
+
+_MEASURE = "pass trial=5 to measure it on five cases"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -27,10 +31,17 @@ class Forecast:
 def forecast(context: Context, plan: Plan, basis: StoredRun | None = None) -> Forecast:
     """Scale the cost of `basis`, by default the last run of this evaluation, or else of its target."""
     rows = plan.manifest.planned
-    models = plan.target.models() if plan.target else {}
     basis = basis or _last_run(context, plan)
     if basis is None:
-        return Forecast(rows, None, "it has not run before; pass trial=5 to measure it on five cases")
+        return Forecast(rows, None, f"it has not run before; {_MEASURE}")
+    before = target_from_spec(basis.manifest.target or {}).models()
+    models = plan.target.models() if plan.target else {}
+    if unmeasured := [step for step in models if step not in before]:
+        return Forecast(rows, None, f"{basis.label} had no model step {listed(unmeasured)}; {_MEASURE}")
+    # A Workflow names no models, so only its overrides say how they differ.
+    overrides = {} if isinstance(plan.target, Flow) else plan.manifest.models or {}
+    if not isinstance(plan.target, Flow) and _undoes(overrides, basis.manifest.models or {}):
+        return Forecast(rows, None, f"{basis.label} ran with other models; {_MEASURE}")
     table = basis.scan().filter(pl.col("execution_status") == "completed")
     steps = table.select("steps").explode("steps").unnest("steps").filter("used_model")
     used = steps.group_by("name", "model").agg(
@@ -40,9 +51,12 @@ def forecast(context: Context, plan: Plan, basis: StoredRun | None = None) -> Fo
     costs: list[float | None] = []
     prices = context.prices.current()
     for step, model, prompt, completion, cost in used.collect().iter_rows():
-        if cost is None or models.get(step, model) != model:
+        if step in before and step not in models:
+            continue  # It was removed or disabled.
+        now = overrides if isinstance(overrides, str) else (models | overrides).get(step, model)
+        if cost is None or now != model:
             tokens = {"prompt_tokens": prompt, "completion_tokens": completion}
-            usage = llm.usage_of(tokens, models.get(step, model), prices)
+            usage = llm.usage_of(tokens, now, prices)
             costs.append(usage.cost_usd if usage else None)
         else:
             costs.append(cost)
@@ -56,6 +70,11 @@ def forecast(context: Context, plan: Plan, basis: StoredRun | None = None) -> Fo
     if None in costs:
         return Forecast(rows, None, f"a model's price or usage is not known from {source}")
     return Forecast(rows, sum(filter(None, costs)) / measured * rows, f"scaled from {source}")
+
+
+def _undoes(now: str | dict[str, str], before: str | dict[str, str]) -> bool:
+    """Whether a step that was overridden goes back to its own model, which is not known."""
+    return isinstance(now, dict) and (isinstance(before, str) or not before.keys() <= now.keys())
 
 
 def _last_run(context: Context, plan: Plan) -> StoredRun | None:

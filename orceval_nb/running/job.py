@@ -26,6 +26,15 @@ def id_prefix(manifest: Manifest) -> str:
     return f"orceval-{manifest.id}-"
 
 
+def as_error(fault: Exception) -> Error:
+    """What to raise for a fault that broke a run."""
+    if isinstance(fault, Error):
+        return fault
+    error = Error(f"Internal error: {describe(fault)}")
+    error.__cause__ = fault
+    return error
+
+
 class Job:
     """One stretch of work on a run, from its start or a resume until it is done or stops."""
 
@@ -38,7 +47,7 @@ class Job:
         pool: Pool,
         only: Collection[str] | None,
     ) -> None:
-        self._run, self._writer, self._executor, self._pool = run, writer, executor, pool
+        self.run, self._writer, self._executor, self._pool = run, writer, executor, pool
         self._grader = plan.grader
         saved = writer.saved()
         self._started = writer.started()
@@ -48,6 +57,11 @@ class Job:
             if (unit.position, unit.repeat) not in saved and (only is None or unit.case.id in only)
         )
         self._ending: tuple[RunStatus, str] = ("stopped", "Only some of its rows were asked for.")
+        if run.manifest.kind == "regraded":
+            self._ending = (
+                "stopped",
+                f"It has only the rows of v{run.manifest.parent}. Resume that, then this.",
+            )
         self._cancelled = False
         self._workers: list[asyncio.Task[None]] = []
         self._saving = asyncio.Lock()
@@ -71,25 +85,26 @@ class Job:
                 worker.cancel()
 
     def _break(self, fault: Exception) -> None:
-        if not self._cancelled:
-            self.fault = fault if isinstance(fault, Error) else Error(f"Internal error: {describe(fault)}")
-            self.fault.__cause__ = None if self.fault is fault else fault
-            self._stop("stopped" if isinstance(fault, Halt) else "interrupted", str(self.fault))
+        self.fault = self.fault or as_error(fault)
+        self._stop("stopped" if isinstance(fault, Halt) else "interrupted", str(self.fault))
 
     async def _work(self) -> None:
         self._workers = [asyncio.create_task(self._make_rows()) for _ in range(self._pool.concurrency)]
         while (await asyncio.wait(self._workers, timeout=_SAVE_EVERY_SECONDS))[1]:
-            if self._writer.asked_to_stop:
+            if self.run.lease.asked_to_stop:
                 await self._cancel()
             await self._save()
-        if self._executor:
-            with contextlib.suppress(ServerLost):
-                await self._executor.close()
+        try:
+            if self._executor:
+                with contextlib.suppress(ServerLost):
+                    await self._executor.close()
+        except Exception as fault:  # Whatever happens, the rows are saved and the run is let go of.
+            self._break(fault)
         try:
             async with self._saving:
                 await asyncio.to_thread(self._writer.close, *self._ending)
-        except Error as fault:
-            self.fault = self.fault or fault
+        except Exception as fault:
+            self._break(fault)
         # A workspace keeps its jobs, which must not keep their cases and workers.
         self._units, self._executor, self._workers = iter(()), None, []
 
@@ -119,7 +134,8 @@ class Job:
             if not self._cancelled:
                 self._ending = ("stopped", str(over))
         except Exception as fault:
-            self._break(fault)
+            if not self._cancelled:
+                self._break(fault)
 
     async def _make_row(self, unit: Unit) -> None:
         trace = unit.trace or await self._execute(unit)
@@ -133,7 +149,7 @@ class Job:
 
     async def _execute(self, unit: Unit) -> Trace:
         assert self._executor is not None
-        manifest = self._run.manifest
+        manifest = self.run.manifest
         row_id = f"{id_prefix(manifest)}{unit.position + 1}-{unit.repeat}"
         attempts = self._started.pop((unit.position, unit.repeat), 0)
         if attempts and (trace := await self._executor.recover(f"{row_id}-{attempts}")):

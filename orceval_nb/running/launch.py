@@ -1,8 +1,11 @@
 """Starting plans, and waiting for their runs."""
 
 import concurrent.futures
+import concurrent.futures.thread  # Its exit hook must be registered before ours, to run after it.
 import contextlib
+import os
 import sys
+import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 
@@ -19,6 +22,8 @@ _POLL_SECONDS = 0.2
 _QUIET_SECONDS = 1
 
 _watchers: list[list[tuple[Context, StoredRun]]] = []
+_at_work: dict[Context, int] = {}
+"""The workspaces that may have a run going, each with its process, since a fork inherits none."""
 
 
 @contextlib.contextmanager
@@ -52,7 +57,7 @@ def start(
             if plan.stored:
                 run, writer = plan.stored, context.store.reopen_run(plan.stored, pool.budget_usd)
             else:
-                run, writer = context.store.create_run(plan.manifest)
+                run, writer = context.store.create_run(plan.manifest, plan.outputs())
             undo.callback(writer.close, "stopped", "It did not start.")
             runs.append((run, writer))
         undo.pop_all()
@@ -63,7 +68,26 @@ def start(
         )
         for started in _watchers:
             started.append((context, run))
+    _at_work[context] = os.getpid()
+    for idle in [each for each in list(_at_work) if not each.is_busy]:
+        _at_work.pop(idle, None)
     return [run for run, _ in runs]
+
+
+def _stop_at_exit() -> None:
+    for context, process_id in list(_at_work.items()):
+        if process_id == os.getpid():
+            _say_stopped(context.stop())
+
+
+# By the time of `atexit`, the threads that save rows refuse work.
+threading._register_atexit(_stop_at_exit)  # type: ignore[attr-defined]
+
+
+def _say_stopped(runs: Sequence[StoredRun]) -> None:
+    for run in runs:
+        if run.status != "done":
+            print(f"{run.label} stopped after {run.totals.rows:,} rows. {resume_hint(run)}", file=sys.stderr)
 
 
 def prepare(
@@ -111,8 +135,7 @@ def wait(
     except KeyboardInterrupt:
         ours = [run for run in runs if job_of(context, run)]
         cancel(context, ours)
-        for run in ours:
-            print(f"{run.label} stopped after {run.totals.rows:,} rows. {resume_hint(run)}", file=sys.stderr)
+        _say_stopped(ours)
         raise
 
 
@@ -150,7 +173,7 @@ def cancel(context: Context, runs: Sequence[StoredRun]) -> None:
         if job := job_of(context, run):
             job.cancel()
         elif run.status == "running":
-            run.ask_to_stop()
+            run.lease.ask_to_stop()
     for _ in _ticks(context, runs):
         pass
 

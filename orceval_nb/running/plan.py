@@ -22,6 +22,7 @@ from orceval_nb.running.pricing import require_prices
 from orceval_nb.store import Manifest, StoredRun
 from orceval_nb.store.files import slug
 from orceval_nb.store.manifest import Purpose
+from orceval_nb.store.outputs import Output
 from orceval_nb.trace import Trace
 from orceval_nb.values import fingerprint
 from orceval_nb.verdict import Grade
@@ -32,6 +33,7 @@ CONCURRENCY = 16
 class Settings(Model):
     """How to run an evaluation."""
 
+    purpose: Purpose = "evaluation"
     output: str | None = None
     repeat: int = Field(default=1, ge=1, le=1000)
     live: StrictBool = False
@@ -68,6 +70,12 @@ class Plan:
     stored: StoredRun | None = None
     """The run to continue, if this is not a new one."""
 
+    def outputs(self) -> Iterator[Output] | None:
+        """The outputs to grade, if a resume could get them from nowhere else."""
+        if self.manifest.kind != "recorded" or self.manifest.parent is not None:
+            return None
+        return ((unit.position, unit.repeat, unit.trace) for unit in self.units() if unit.trace)
+
     def check_prices(self, prices: llm.Prices) -> None:
         """Refuse a budget that could not be kept."""
         models = {*(self.target.models().values() if self.target else ()), *self.grader.models(self.cases)}
@@ -79,12 +87,11 @@ class Plan:
 
 def plan_evaluation(
     context: Context,
+    /,
     name: str,
     target: object,
     dataset: Source,
     evaluators: object = (),
-    *,
-    purpose: Purpose = "evaluation",
     **settings: Any,
 ) -> Plan:
     """Plan a run that executes `target`, with the settings of `Workspace.evaluate`."""
@@ -93,7 +100,7 @@ def plan_evaluation(
     case_ids = select_ids(data, chosen)
     selected = enabled_cases(data.cases, case_ids)
     given = as_target(target)
-    tracked = context.flows.track(given) if isinstance(given, Flow) else given
+    tracked = context.flows.identified(given) if isinstance(given, Flow) else given
     ran = overridden(tracked, chosen.models, chosen.prompts)
     checks = evaluators_of(context, evaluators)
     cases = [case for _, case in selected]
@@ -104,7 +111,6 @@ def plan_evaluation(
         chosen,
         checks,
         kind="executed",
-        purpose=purpose,
         target=ran.spec(),
         given_target=None if given.spec() == ran.spec() else given.spec(),
         target_name=tracked.name,
@@ -114,6 +120,8 @@ def plan_evaluation(
         planned=len(selected) * chosen.repeat,
         checks=grader.described(cases),
     )
+    if isinstance(given, Flow) and chosen.purpose != "forecast":
+        context.flows.track(given)
     return Plan(
         manifest, Originals(given, checks), ran, grader, cases, lambda: units_of(selected, chosen.repeat)
     )
@@ -176,8 +184,7 @@ def select_ids(dataset: Dataset, settings: Settings) -> list[str] | None:
         raise Error(f"{place} has no {'enabled ' if dataset.cases else ''}cases, so there is nothing to run.")
     ids = enabled
     if settings.cases is not None:
-        named = [settings.cases] if isinstance(settings.cases, str | int | Case) else settings.cases
-        ids = list(dict.fromkeys(str(item.id if isinstance(item, Case) else item) for item in named))
+        ids = _named_ids(settings.cases)
         if not ids:
             raise Error("cases= is empty, so there is nothing to run. Leave it out to run every case.")
         for case_id in sorted(set(ids).difference(enabled)):
@@ -188,6 +195,14 @@ def select_ids(dataset: Dataset, settings: Settings) -> list[str] | None:
         # By hash, so that a sample barely changes when the dataset is reordered or grows.
         ids = sorted(ids, key=fingerprint)[: settings.sample]
     return None if len(ids) == len(enabled) else ids
+
+
+def _named_ids(named: Any) -> list[str]:
+    if "case_id" in getattr(named, "columns", ()):  # Such as diff.regressed.
+        named = named["case_id"]
+    if isinstance(named, str | Case) or not isinstance(named, Iterable):
+        named = [named]
+    return list(dict.fromkeys(str(item.id if isinstance(item, Case) else item) for item in named))
 
 
 def enabled_cases(cases: Sequence[Case], case_ids: Iterable[str] | None) -> list[tuple[int, Case]]:

@@ -21,8 +21,6 @@ from orceval_nb.running.plan import (
 from orceval_nb.trace import Trace, Usage
 from orceval_nb.values import ABSENT, Cell, Json, shown, to_json
 
-_COLUMNS = ("case_id", "output", "repeat", "tool_calls", "latency_ms", "cost_usd", "tokens")
-
 
 def plan_recording(
     context: Context, name: str, dataset: Source, outputs: Source, evaluators: object, **settings: Any
@@ -38,7 +36,10 @@ def plan_recording(
 
     inputs = {case.id: case.input for case in data.cases}
     traces: dict[str | None, dict[int, Trace]] = {}
-    for number, record in enumerate(_records(outputs), 1):
+    records, columns = _records(outputs)
+    # Where any output has a cost, one that lacks it has an unknown cost, and not none.
+    usage = Usage() if columns & {"tokens", "cost_usd"} else None
+    for number, record in enumerate(records, 1):
         case_id = str(record.get("case_id"))
         if case_id not in inputs:
             raise not_found(f"Output {number}: the dataset", "case", case_id, map(str, inputs))
@@ -48,13 +49,13 @@ def plan_recording(
                 raise Error(
                     f"the case has two outputs for repeat {repeat}. Number them in a 'repeat' column."
                 )
-            traces[case_id][repeat] = _trace(inputs[case_id], record)
+            traces[case_id][repeat] = _trace(inputs[case_id], record, usage)
         except Error as fault:
             raise Error(f"Output {number}, of case {case_id!r}: {fault}") from None
     units = [
         Unit(position, case, repeat, trace)
         for position, case in selected
-        for repeat, trace in (traces.get(case.id) or {1: _trace(case.input, {})}).items()
+        for repeat, trace in (traces.get(case.id) or {1: _trace(case.input, {}, None)}).items()
     ]
     manifest = new_manifest(
         name,
@@ -70,35 +71,33 @@ def plan_recording(
     return Plan(manifest, Originals(None, checks), None, grader, cases, lambda: iter(units))
 
 
-def _records(outputs: Source) -> list[dict[str, Any]]:
+def _records(outputs: Source) -> tuple[list[dict[str, Any]], set[str]]:
     if isinstance(outputs, Mapping):
         outputs = [{"case_id": case_id, "output": output} for case_id, output in outputs.items()]
     records = read_records(outputs)
     if not records:
         raise Error("There are no outputs to record.")
     columns = set().union(*records)
-    for column in _COLUMNS[:2]:
+    for column in ("case_id", "output"):
         if column not in columns:
             raise not_found("The table of outputs", "column", column, sorted(columns))
-    return records
+    return records, columns
 
 
-def _trace(input: Json, record: dict[str, Any]) -> Trace:
+def _trace(input: Json, record: dict[str, Any], usage: Usage | None) -> Trace:
     output = record.get("output", ABSENT)
-    if output is ABSENT or (isinstance(output, float) and math.isnan(output)):
-        return Trace(input, status="failed", error="No output was recorded for this case.")
-    output = to_json(output, "its output")
-    if len(record) == 2:
-        return Trace(input, output)
+    is_lacking = output is ABSENT or (isinstance(output, float) and math.isnan(output))
+    output = None if is_lacking else to_json(output, "its output")
+    if len(record) == 2 and not is_lacking:
+        return Trace(input, output, usage=usage)
     calls = _given(record, "tool_calls")
-    tokens, cost = _count(record, "tokens"), _amount(record, "cost_usd")
-    # A blank in a column of costs is an unknown cost, not a row that used no model.
-    reports_usage = "tokens" in record or "cost_usd" in record
     return Trace(
         input,
         output,
+        status="failed" if is_lacking else "completed",
+        error="No output was recorded for this case." if is_lacking else None,
         tool_calls=None if calls is None else tool_calls(calls, "tool_calls"),
-        usage=Usage(total_tokens=tokens, cost_usd=cost) if reports_usage else None,
+        usage=usage and Usage(total_tokens=_count(record, "tokens"), cost_usd=_amount(record, "cost_usd")),
         latency_ms=_amount(record, "latency_ms"),
     )
 

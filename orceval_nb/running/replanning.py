@@ -1,12 +1,15 @@
 """Plans that start from a stored run: again, resume, regrade and retry."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 from msgspec import structs
 
+from orceval_nb.analysis.tables import counted
 from orceval_nb.cases import Case, Source
 from orceval_nb.errors import Error, listed
 from orceval_nb.evaluators import Evaluator, from_spec
@@ -25,8 +28,9 @@ from orceval_nb.running.plan import (
     plan_evaluation,
     units_of,
 )
-from orceval_nb.store import Manifest, Row, StoredRun
+from orceval_nb.store import Row, StoredRun
 from orceval_nb.store.manifest import Purpose
+from orceval_nb.store.outputs import read_outputs
 from orceval_nb.values import ABSENT, fingerprint
 
 
@@ -52,15 +56,16 @@ def plan_again(context: Context, run: StoredRun, /, **changes: Any) -> Plan:
     """The next version: the same settings on today's functions and today's version of the dataset."""
     manifest, originals = run.manifest, originals_of(context, run)
     settings = {name: getattr(manifest, name) for name in Settings.model_fields if hasattr(manifest, name)}
-    settings |= {"name": manifest.name, "purpose": manifest.purpose}
+    settings |= {"name": manifest.name, "budget_usd": run.state.budget_usd}
     if "target" not in changes:
         settings["target"] = _target_to_execute(run, originals).refreshed()
     if "evaluators" not in changes:
         settings["evaluators"] = [evaluator.refreshed() for evaluator in originals.evaluators]
     if "dataset" not in changes:
         settings["dataset"] = manifest.dataset or run.cases()
-        if "sample" not in changes:
-            settings["cases"] = manifest.case_ids
+        if manifest.case_ids and not changes.keys() & {"sample", "cases"}:
+            enabled = {case.id for case in context.datasets.of(settings["dataset"]).cases if case.enabled}
+            settings["cases"] = [each for each in manifest.case_ids if each in enabled] or manifest.case_ids
     return plan_evaluation(context, **settings | changes)
 
 
@@ -82,6 +87,8 @@ def plan_rerun(
         kind="executed",
         purpose=purpose,
         parent=None,
+        retried=False,
+        budget_usd=run.state.budget_usd,
         case_ids=list(case_ids),
         repeat=repeat,
         planned=len(selected) * repeat,
@@ -106,8 +113,6 @@ def _exact_plan(context: Context, run: StoredRun, originals: Originals, *, execu
 def plan_resume(context: Context, run: StoredRun, target: object = None, evaluators: object = None) -> Plan:
     """The rest of a run, with the very target and evaluators that it began with."""
     manifest, originals = run.manifest, originals_of(context, run)
-    if manifest.kind == "recorded" and manifest.parent is None:
-        raise Error(f"{run.label} keeps only the outputs that it graded. Call ws.record with them all again.")
     if target is not None:
         originals = Originals(as_target(target), originals.evaluators)
     if evaluators is not None:
@@ -120,16 +125,22 @@ def plan_resume(context: Context, run: StoredRun, target: object = None, evaluat
         _require_same(
             "target", run, plan.target.fingerprint, target_from_spec(manifest.target or {}).fingerprint
         )
+    units = plan.units
     if manifest.parent is not None:
         parent = context.store.run(manifest.name, manifest.parent)
-        cases = run.cases()
         if manifest.retried:
-            plan = dataclasses.replace(
-                plan, units=lambda: _retry_units(parent, manifest, outcome_unknown=False)
-            )
+            units = functools.partial(_retry_units, parent, _may_have_written(parent))
         else:
-            plan = dataclasses.replace(plan, units=lambda: _regrade_units(parent, cases))
-    return dataclasses.replace(plan, stored=run)
+            units = functools.partial(_regrade_units, parent, run.cases())
+    elif manifest.kind == "recorded":
+        units = functools.partial(_recorded_units, run)
+    return dataclasses.replace(plan, units=units, stored=run)
+
+
+def _recorded_units(run: StoredRun) -> Iterator[Unit]:
+    cases = run.cases()
+    for position, repeat, trace in read_outputs(run.folder):
+        yield Unit(position, cases[position], repeat, trace)
 
 
 def _hashes(evaluators: Any) -> list[str]:
@@ -221,16 +232,24 @@ def plan_retry(context: Context, run: StoredRun, *, outcome_unknown: bool) -> Pl
     _require_ended(run)
     if run.status != "done":
         raise Error(f"{run.label} is {run.status}. Resume it first, and then retry its errors.")
-    failed = run.scan().filter(pl.col("execution_status") != "completed").select(pl.len()).collect().item()
-    execute = bool(failed) and run.manifest.kind == "executed"
-    plan = _exact_plan(context, run, originals_of(context, run), execute=execute)
-    manifest = structs.replace(run.manifest, **identity(), parent=run.manifest.version, retried=True)
-    return dataclasses.replace(
-        plan, manifest=manifest, units=lambda: _retry_units(run, manifest, outcome_unknown=outcome_unknown)
+    is_held = (lambda row: False) if outcome_unknown else _may_have_written(run)
+    failed = run.rows(pl.col("execution_status") != "completed") if run.manifest.kind == "executed" else ()
+    outcomes = [(row.case_id, is_held(row)) for row in failed]
+    if held := [case_id for case_id, stays in outcomes if stays]:
+        warnings.warn(
+            f"{counted(len(held), 'row')} of {run.label} will not run again, because a tool that writes "
+            f"ran or may have ({listed(dict.fromkeys(held))}). If it is safe to repeat, call "
+            "retry_errors(outcome_unknown=True).",
+            stacklevel=3,
+        )
+    plan = _exact_plan(context, run, originals_of(context, run), execute=len(outcomes) > len(held))
+    manifest = structs.replace(
+        run.manifest, **identity(), parent=run.manifest.version, retried=True, budget_usd=run.state.budget_usd
     )
+    return dataclasses.replace(plan, manifest=manifest, units=lambda: _retry_units(run, is_held))
 
 
-def _retry_units(parent: StoredRun, manifest: Manifest, *, outcome_unknown: bool) -> Iterator[Unit]:
+def _retry_units(parent: StoredRun, is_held: Callable[[Row], bool]) -> Iterator[Unit]:
     cases = parent.cases()
     positions = {case.id: position for position, case in enumerate(cases)}
     for row in parent.rows():
@@ -239,10 +258,28 @@ def _retry_units(parent: StoredRun, manifest: Manifest, *, outcome_unknown: bool
             unit.trace, unit.grade = row.trace, row.grade
         elif row.trace.status == "completed":
             unit.trace = row.trace  # Only its grading failed.
-        elif manifest.kind != "executed" or (_is_in_doubt(row) and not outcome_unknown):
+        elif parent.manifest.kind != "executed" or is_held(row):
             unit.trace, unit.grade = row.trace, row.grade
         yield unit
 
 
-def _is_in_doubt(row: Row) -> bool:
-    return "outcome unknown" in (row.trace.error or "").lower()
+def _may_have_written(run: StoredRun) -> Callable[[Row], bool]:
+    """A test of a failed row. A tool that raised is taken to have done nothing."""
+    if not run.manifest.live:
+        return lambda row: False
+    target = target_from_spec(run.manifest.target or {})
+    if isinstance(target, Flow):
+        tools = [tool for place in target.places() for tool in place.step.used_tools()]
+        writers = {tool.name for tool in tools if not (tool.readonly or tool.idempotent)}
+
+    def writes(name: str) -> bool:
+        return name in writers if isinstance(target, Flow) else name not in target.readonly
+
+    def test(row: Row) -> bool:
+        trace = row.trace
+        was_cut_off = trace.status != "failed"
+        return "outcome unknown" in (trace.error or "").lower() or any(
+            writes(call["name"]) and (was_cut_off or not call.get("error")) for call in trace.tool_calls or ()
+        )
+
+    return test

@@ -1,5 +1,6 @@
 """A run, and what can be done with it."""
 
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -128,8 +129,8 @@ class Run(Results):
     def retry_errors(self, *, outcome_unknown: bool = False, wait: bool = True) -> "Run":
         """The next version: this one's rows, with the errors tried again. This one is kept as it is.
 
-        A row whose grading failed is only graded again. A live row that was cut off after a tool that
-        writes had started stays an Error, unless `outcome_unknown` says that it is safe to run again.
+        A row whose grading failed is only graded again. A live row in which a tool that writes ran, or
+        was cut off, stays an Error, unless `outcome_unknown` says that it is safe to run again.
         """
         if self.status == "done" and not self.stored.totals.errors:
             return self
@@ -158,8 +159,8 @@ class Run(Results):
         """This run against a baseline: another run, a version of this evaluation, or by default the last."""
         from orceval_nb.running.diff import Diff
 
-        if isinstance(baseline, int):
-            baseline = Run(self.context, self.context.store.run(self.name, baseline))
+        if isinstance(baseline, Integral):
+            baseline = Run(self.context, self.context.store.run(self.name, int(baseline)))
         baseline = self.previous if baseline is None else baseline
         if baseline is None:
             raise Error(f"{self.stored.label} has no earlier version. Name a run to compare it with.")

@@ -1,6 +1,7 @@
 """Studies that a workspace runs and keeps: starting one, and opening it again."""
 
 import itertools
+import time
 from typing import Any, Self
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from orceval_nb.analysis.search import FEWEST_CASES, first_round
 from orceval_nb.analysis.statistics import margin_of
 from orceval_nb.analysis.study import Searched
+from orceval_nb.cases import Source
 from orceval_nb.errors import Error
 from orceval_nb.running import launch
 from orceval_nb.running.context import Context
@@ -25,6 +27,8 @@ from orceval_nb.values import ABSENT, Absent, Json
 
 __all__ = ["Recommendation", "Study", "open_study", "start_study"]
 
+_POLL_SECONDS = 0.1
+
 
 class _StoredStudy(Study):
     """A study that a workspace runs and keeps."""
@@ -33,6 +37,7 @@ class _StoredStudy(Study):
         self._context, self._design = context, msgspec.convert(entry.body, Design)
         super().__init__([], self._design.margin_pct, entry.name)
         self.version = entry.version
+        self._lease = context.store.lease(self._design.evaluation)
 
     @property
     def runs(self) -> list[Run]:
@@ -58,7 +63,7 @@ class _StoredStudy(Study):
 
     @property
     def status(self) -> RunStatus:
-        if (self._job and not self._job.ended.is_set()) or any(run.status == "running" for run in self.runs):
+        if self._lease.is_held or any(run.status == "running" for run in self.runs):
             return "running"
         due, unfinished = self._due()
         if any(run.status == "interrupted" for run in unfinished):
@@ -74,12 +79,17 @@ class _StoredStudy(Study):
     def wait(self) -> Self:
         if self._job:
             self._job.wait(self.name)
-        return super().wait()
+        while super().wait()._lease.is_held:  # Another process has it, and may start more rounds.
+            time.sleep(_POLL_SECONDS)
+        return self
 
     def cancel(self) -> Self:
         if self._job:
             self._job.cancel()
-        return super().cancel()
+        while super().cancel()._lease.is_held:
+            self._lease.ask_to_stop()
+            time.sleep(_POLL_SECONDS)
+        return self
 
     def resume(
         self,
@@ -89,11 +99,8 @@ class _StoredStudy(Study):
         budget_usd: float | Absent | None = ABSENT,
         wait: bool = True,
     ) -> Self:
-        job = StudyJob(self._context, self._design, self._pool(budget_usd), (target, evaluators))
-        runs = self._design.runs(self._context.store)
-        if (due := progress(self._design, runs)).pending:
-            job.follow(job.start_round(runs, due), due)
-            self.finish(wait)
+        StudyJob(self._context, self._design, self._pool(budget_usd), (target, evaluators)).resume()
+        self.finish(wait)
         return self
 
     def finish(self, wait: bool) -> None:
@@ -110,7 +117,7 @@ def start_study(
     context: Context,
     name: str,
     target: object,
-    dataset: object,
+    dataset: Source,
     evaluators: object,
     models: object,
     margin_pct: float = 3,

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from orceval_nb.analysis.search import Picks
-from orceval_nb.errors import Error, describe
+from orceval_nb.errors import Error
 from orceval_nb.running import launch, replanning
 from orceval_nb.running.context import Context
+from orceval_nb.running.job import as_error
 from orceval_nb.running.plan import Plan, identity, overridden
 from orceval_nb.running.pool import Pool
 from orceval_nb.running.search import Progress, progress
@@ -37,6 +38,9 @@ class StudyJob:
 
     def __init__(self, context: Context, design: Design, pool: Pool, given: tuple[object, object]) -> None:
         self._context, self._design, self._pool, self._given = context, design, pool, given
+        # It is held between rounds too, when no run shows another process that the study is going on.
+        self._lease = context.store.lease(design.evaluation)
+        self._lock = self._lease.claim(design.evaluation)
         self._starting = threading.Lock()
         self._cancelled = False
         self.current: list[StoredRun] = []
@@ -45,7 +49,18 @@ class StudyJob:
         self.fault: Error | None = None
         """What broke the study, unless it was a cancel or its budget."""
 
-    def start_round(self, runs: Mapping[Picks, StoredRun], due: Progress) -> list[StoredRun]:
+    def resume(self) -> None:
+        """Start the first round that is not finished, and run the rest in the background."""
+        try:
+            runs = self._design.runs(self._context.store)
+            due = progress(self._design, runs)
+            started = self._start_round(runs, due) if due.pending else []
+        except BaseException:
+            self._lock.release()
+            raise
+        self.follow(started, due)
+
+    def _start_round(self, runs: Mapping[Picks, StoredRun], due: Progress) -> list[StoredRun]:
         """Start every pending choice, or none."""
         context, grid = self._context, self._design.grid
         first = context.store.run(self._design.evaluation, self._design.baseline_version)
@@ -74,12 +89,13 @@ class StudyJob:
                 # A round that is still pending met a cancel or the budget.
                 is_stuck = due.case_ids == before.case_ids and set(due.pending) <= set(before.pending)
                 with self._starting:
-                    if self._cancelled or is_stuck or not due.pending:
+                    if self._cancelled or self._lease.asked_to_stop or is_stuck or not due.pending:
                         return
-                    self.current = self.start_round(runs, due)
+                    self.current = self._start_round(runs, due)
         except Exception as fault:
-            self.fault = fault if isinstance(fault, Error) else Error(f"Internal error: {describe(fault)}")
+            self.fault = as_error(fault)
         finally:
+            self._lock.release()
             self.ended.set()
 
     def wait(self, label: str) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -14,9 +14,11 @@ from orceval_nb.errors import Error, NotFound, listed, not_found
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.files import Damaged, numbers_in, read_json, slug, write_json, writing
+from orceval_nb.store.lease import LOCK, Lease
 from orceval_nb.store.manifest import Manifest
-from orceval_nb.store.stored_run import LOCK, MANIFEST, StoredRun, versions_in
-from orceval_nb.store.writer import RunWriter, claim
+from orceval_nb.store.outputs import Output, write_outputs
+from orceval_nb.store.stored_run import MANIFEST, StoredRun, versions_in
+from orceval_nb.store.writer import RunWriter
 
 FORMAT = 1
 
@@ -78,10 +80,12 @@ class Store:
             raise not_found("This workspace", "evaluation", name, names)
         if version is not None and version not in versions:
             raise NotFound(f"{name!r} has no version {version!r}. Its versions are {listed(versions)}.")
-        return folder / str(version or versions[-1])
+        return folder / str(int(version or versions[-1]))
 
-    def create_run(self, manifest: Manifest) -> tuple[StoredRun, RunWriter]:
-        """Begin the next version of an evaluation."""
+    def create_run(
+        self, manifest: Manifest, outputs: Iterable[Output] | None = None
+    ) -> tuple[StoredRun, RunWriter]:
+        """Begin the next version of an evaluation. `outputs` are those that it is to grade, if recorded."""
         evaluation = self._runs / slug(manifest.name)
         with writing(evaluation):
             for version in itertools.count(max(numbers_in(evaluation), default=0) + 1):
@@ -90,23 +94,38 @@ class Store:
                     folder.mkdir(parents=True)
                     break
         manifest = structs.replace(manifest, version=version)
-        writer = RunWriter(folder, manifest, claim(folder, manifest.name), manifest.budget_usd)
+        if outputs is not None:
+            write_outputs(folder, outputs)
+        writer = RunWriter(folder, manifest, manifest.name, manifest.budget_usd)
         write_json(folder / MANIFEST, manifest)
         return StoredRun(folder, self.case_tables), writer
 
     def reopen_run(self, run: StoredRun, budget_usd: float | None) -> RunWriter:
         """Take over a run that has stopped, to add its remaining rows."""
-        return RunWriter(run.folder, run.manifest, claim(run.folder, run.label), budget_usd)
+        return RunWriter(run.folder, run.manifest, run.label, budget_usd)
+
+    def lease(self, name: str) -> Lease:
+        """The right to add versions to an evaluation, for a study that adds them round by round."""
+        return Lease(self._runs / slug(name))
 
     def delete_run(self, name: str, version: int) -> None:
         """Remove a run for good, even a damaged one."""
         folder = self._folder_of(name, version)
-        lock = claim(folder, f"{name} v{version}")
+        number = int(folder.name)
+        for later in (each for each in versions_in(folder.parent) if each > number):
+            with contextlib.suppress(Damaged):
+                run = self.run(name, later)
+                if run.manifest.parent == number and run.status != "done":
+                    raise Error(
+                        f"{run.label} needs the rows of v{number} to finish. Resume or delete it first."
+                    )
+        lock = Lease(folder).claim(f"{name} v{number}")
         try:
-            (folder / MANIFEST).unlink()
-            for path in folder.iterdir():
-                if path.name != LOCK:
-                    path.unlink()
+            with writing(folder):
+                (folder / MANIFEST).unlink()
+                for path in folder.iterdir():
+                    if path.name != LOCK:
+                        path.unlink()
         finally:
             lock.release()
 

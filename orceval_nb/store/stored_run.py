@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
-from filelock import FileLock, Timeout
 
 from orceval_nb.cases.case import Case
 from orceval_nb.errors import Error, not_found
 from orceval_nb.store import parts
 from orceval_nb.store.case_tables import CaseTables
-from orceval_nb.store.files import Damaged, numbers_in, read_json, writing
+from orceval_nb.store.files import Damaged, numbers_in, read_json
+from orceval_nb.store.lease import Lease
 from orceval_nb.store.manifest import Manifest, RunStatus, State, Totals
 from orceval_nb.store.rows import Row, RowRecord, grade_of, trace_of
 from orceval_nb.store.tables import records_of
 from orceval_nb.trace import Trace
 
-MANIFEST, STATE, LOCK, STARTED, CANCEL = "manifest.json", "state.json", "lock", "started", "cancel"
+MANIFEST, STATE, STARTED = "manifest.json", "state.json", "started"
 _TRIES = 5
 
 
@@ -32,6 +32,7 @@ class StoredRun:
     def __init__(self, folder: Path, case_tables: CaseTables) -> None:
         self.folder = folder
         self.manifest = read_json(folder / MANIFEST, Manifest)
+        self.lease = Lease(folder)
         self._case_tables = case_tables
         self._done: State | None = None
 
@@ -54,11 +55,10 @@ class StoredRun:
             raise Error(f"{self.label} was deleted.")
         state = read_json(self.folder / STATE, State)
         if state.status == "running":
-            try:
-                with FileLock(self.folder / LOCK, timeout=0):
-                    state = read_json(self.folder / STATE, State)
-            except Timeout:
-                return state
+            with self.lease.if_free() as is_free:
+                if not is_free:
+                    return state
+                state = read_json(self.folder / STATE, State)
         if state.status == "running":
             return State("interrupted", "Its process ended before it did.", None, state.budget_usd)
         if state.status == "done":
@@ -139,11 +139,6 @@ class StoredRun:
         return not_found(
             self.label, "case", case_id, self.scan().select("case_id").unique().collect()["case_id"]
         )
-
-    def ask_to_stop(self) -> None:
-        """Leave word for whichever process is running this."""
-        with writing(self.folder / CANCEL):
-            (self.folder / CANCEL).touch()
 
 
 def count(rows: pl.LazyFrame) -> Totals:

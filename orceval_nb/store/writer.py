@@ -1,51 +1,39 @@
-"""The right to add to a run, which one process holds at a time."""
+"""Adding rows to a run, which one process does at a time."""
 
-import contextlib
 import os
 from pathlib import Path
 
 import polars as pl
-from filelock import FileLock, Timeout
 
 from orceval_nb.cases.case import Case
-from orceval_nb.errors import Error
 from orceval_nb.store import parts
 from orceval_nb.store.files import write_json, writing
+from orceval_nb.store.lease import Lease
 from orceval_nb.store.manifest import Manifest, RunStatus, State
+from orceval_nb.store.outputs import OUTPUTS
 from orceval_nb.store.rows import Row, RowRecord, to_record
-from orceval_nb.store.stored_run import CANCEL, LOCK, STARTED, STATE, count
+from orceval_nb.store.stored_run import STARTED, STATE, count
 from orceval_nb.store.tables import frame_of
 from orceval_nb.values import encode
 
 _MERGED_AT_ONCE = 16
 
 
-def claim(folder: Path, label: str) -> FileLock:
-    """Take a run's lock. The system frees it when its process dies."""
-    lock = FileLock(folder / LOCK, thread_local=False)
-    with writing(folder / LOCK), contextlib.suppress(Timeout):
-        lock.acquire(timeout=0.5)  # A reader holds it for an instant, to see whether anyone else does.
-    if not lock.is_locked:
-        raise Error(f"{label} is already running. Wait for it, or cancel it.")
-    return lock
-
-
 class RunWriter:
     """Collects rows and saves them. `add` and `take` belong to one thread; `save` may run on another."""
 
-    def __init__(self, folder: Path, manifest: Manifest, lock: FileLock, budget_usd: float | None) -> None:
-        self._folder, self._manifest, self._lock, self._budget_usd = folder, manifest, lock, budget_usd
+    def __init__(self, folder: Path, manifest: Manifest, label: str, budget_usd: float | None) -> None:
+        self._folder, self._manifest, self._budget_usd = folder, manifest, budget_usd
         self._lines: list[bytes] = []
         self.unsaved_bytes = 0
         self._row_bytes = 0
-        self._parts = parts.parts_in(folder)
-        write_json(folder / STATE, State("running", budget_usd=budget_usd))
-        (folder / CANCEL).unlink(missing_ok=True)
-
-    @property
-    def asked_to_stop(self) -> bool:
-        """Whether another process wants the run cancelled."""
-        return (self._folder / CANCEL).exists()
+        self._lock = Lease(folder).claim(label)
+        try:
+            self._parts = parts.parts_in(folder)
+            write_json(folder / STATE, State("running", budget_usd=budget_usd))
+        except BaseException:
+            self._lock.release()  # A notebook keeps the traceback, and with it the lock.
+            raise
 
     def note_start(self, position: int, repeat: int, attempt: int, *, sync: bool) -> None:
         """Note an execution before it starts, so that a resume knows to ask Temporal about it."""
@@ -113,6 +101,7 @@ class RunWriter:
                     self._merge(len(self._parts))
             write_json(self._folder / STATE, State(status, reason, totals, self._budget_usd))
             if status == "done":
-                (self._folder / STARTED).unlink(missing_ok=True)
+                for name in (STARTED, OUTPUTS):
+                    (self._folder / name).unlink(missing_ok=True)
         finally:
             self._lock.release()

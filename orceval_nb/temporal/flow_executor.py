@@ -216,6 +216,6 @@ def _raise_unless_missing(fault: RPCError) -> None:
 def _unknown(trace: Trace, why: str) -> Trace:
     error = (
         f"outcome unknown: the run was interrupted during this row, and {why}. "
-        "See what it did before you run it again with retry_errors()."
+        "See what it did before you run it again with retry_errors(outcome_unknown=True)."
     )
     return structs.replace(trace, status="failed", error=error)

@@ -77,3 +77,17 @@ def test_rows_hold_python_values_and_the_other_columns(embedded_ws):
 def test_recorded_outputs_cannot_be_executed_again(embedded_ws):
     with pytest.raises(oe.Error, match="made elsewhere"):
         embedded_ws.record("e", CASES, {"0": "a0"}).again()
+
+
+def test_an_output_without_a_cost_among_others_has_an_unknown_one(embedded_ws):
+    outputs = [{"case_id": "0", "output": "a0", "cost_usd": 1}, {"case_id": "1", "output": "a1"}]
+    summary = embedded_ws.record("e", CASES, [*outputs, {"case_id": "2", "cost_usd": 2}]).summary
+    assert (summary.errors, summary.cost_usd, summary.known_cost_usd) == (1, None, 3)
+
+
+def test_large_rows_are_saved_as_they_finish_and_shown_a_page_at_a_time(embedded_ws):
+    cases, text = [oe.Case(n, id=str(n)) for n in range(5000)], "x" * 20_000
+    run = embedded_ws.record("e", cases, {case.id: text for case in cases}, [oe.Regex("x")])
+    [part] = run.stored.parts()
+    assert (run.summary.passed, part.last > 5) == (5000, True)  # It took a save for every 16 MB.
+    assert len(run._repr_html_()) < 200_000

@@ -1,5 +1,7 @@
 import _thread
 import asyncio
+import subprocess
+import sys
 import threading
 import time
 
@@ -179,3 +181,109 @@ def test_run_all_runs_each_dataset_and_one_that_cannot_start_stops_no_other(ws):
     batch.retry("b", wait=False).when_done(lambda _: signalled.set())
     assert signalled.wait(60)
     assert (batch.table["passed"].tolist(), batch.done) == ([6, 2], True)
+
+
+def test_retry_errors_repeats_no_write_unasked(ws):
+    paid = []
+
+    @oe.tool
+    def pay(case):
+        paid.append(case)
+        if paid.count(case) == 1 and case == "declined":
+            raise ValueError("try later")
+        if paid.count(case) == 1 and case == "slow":
+            time.sleep(30)
+        return case
+
+    after = oe.Code("after", lambda input, steps: 1 // (input != "paid" or paid.count(input) > 1))
+    flow = oe.Flow("f", [oe.Call("pay", pay, arguments={"case": "{{input}}"}), after])
+    cases = [oe.Case(name, 1, id=name) for name in ("paid", "slow", "declined")]
+    first = ws.evaluate("e", flow, cases, live=True, timeout=2)
+    with pytest.warns(UserWarning, match="2 rows of e v1 will not run again"):
+        second = first.retry_errors()
+    assert second.rows["status"].tolist() == ["error", "error", "pass"]
+    assert sorted(paid) == ["declined", "declined", "paid", "slow"]
+    assert second.retry_errors(outcome_unknown=True).summary.passed == 3
+
+
+def test_again_drops_a_disabled_case_from_a_subset_and_cases_can_be_a_table(ws):
+    ws.datasets.add("d", numbered(4))
+    first = ws.evaluate("e", double, "d", cases=[0, 1, 2])
+    first.disable("1")
+    second = first.again(target=lambda n: n)
+    assert second.rows["case_id"].tolist() == ["0", "2"]
+    diff = second.compare(ws.runs["version"][0])
+    assert second.again(cases=diff.regressed).rows["case_id"].tolist() == ["2"]
+
+
+def test_a_slip_neither_damages_nor_deletes_a_run(ws):
+    run = ws.evaluate("e", double, numbered(1))
+    for slip in ({"purpose": "a demo"}, {"context": "a demo"}):
+        with pytest.raises(oe.Error, match=next(iter(slip))):
+            run.again(**slip)
+    with pytest.raises(oe.Error, match="which version"):
+        ws.delete_run("e", None)
+    assert run.versions == [run]
+
+
+def test_a_refused_run_leaves_the_draft_alone(ws):
+    with pytest.raises(oe.Error, match="respnd"):
+        ws.evaluate("e", double, numbered(1), output="{{steps.respnd}}")
+    assert ws.flows.names() == []
+
+
+def test_the_wait_for_a_slot_is_not_latency(ws):
+    run = ws.evaluate("e", lambda n: time.sleep(0 if n else 1), numbered(2), concurrency=1)
+    slow, waiting = run.rows["latency_ms"]
+    assert slow >= 1000 > waiting
+
+
+def test_a_run_is_kept_while_another_needs_its_rows_to_finish(ws):
+    gate = threading.Event()
+    first = ws.evaluate("e", lambda n: n * 2 if not n or gate.wait() else None, numbered(2), wait=False)
+    until(lambda: first.summary.total)
+    second = first.cancel().regrade()
+    assert (second.status, second.reason) == (
+        "stopped",
+        "It has only the rows of v1. Resume that, then this.",
+    )
+    with pytest.raises(oe.Error, match="e v2 needs the rows of v1"):
+        first.delete()
+    gate.set()
+    first.resume()
+    assert second.resume().summary.passed == 2
+    first.delete()
+    assert second.again().summary.passed == 2
+
+
+SCRIPT = """
+import sys, time
+import orceval_nb as oe
+
+def double(n):
+    while n > 1 and sys.argv[3] == "start":
+        time.sleep(0.05)
+    return n * 2
+
+ws = oe.Workspace(sys.argv[1], sys.argv[2])
+if sys.argv[3] == "start":
+    run = ws.evaluate("e", double, [oe.Case(n, n * 2) for n in range(4)], timeout=3, wait=False)
+    while run.summary.total < 2:
+        time.sleep(0.02)
+else:
+    ws.run("e").resume()
+"""
+
+
+def test_a_script_that_ends_stops_its_run_and_a_resume_past_the_timeout_finishes_it(ws, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(SCRIPT)
+    command = [sys.executable, script, ws.path, ws.temporal_address]
+    ended = subprocess.run([*command, "start"], capture_output=True, text=True, check=True)
+    assert ended.stderr == "e v1 stopped after 2 rows. ws.run('e', 1).resume() finishes it.\n"
+    assert ws.run("e").status == "stopped"
+    with pytest.raises(oe.Error, match="double"):
+        ws.run("e").resume()
+    time.sleep(3)
+    subprocess.run([*command, "resume"], check=True)
+    assert ws.run("e").rows["status"].tolist() == ["pass"] * 4

@@ -84,3 +84,36 @@ def test_rate_limits_make_a_run_slower_and_not_wrong(ws, ask, model_server):
     run = ws.evaluate("e", ask, CASES, repeat=2)
     assert (run.summary.passed, run.summary.errors) == (12, 0)
     assert run.rows["wait_ms"].max() >= 1000
+
+
+def test_a_forecast_follows_the_steps_and_leaves_the_draft_alone(ws, ask):
+    second = ask.changed(name="second", id="second")
+    ws.evaluate("e", oe.Flow("f", [ask, second]), CASES, sample=1)
+    assert ws.forecast("e", oe.Flow("f", [ask]), CASES, wait=False).cost_usd == pytest.approx(6)
+    longer = oe.Flow("f", [ask, second, ask.changed(name="third", id="third")])
+    assert ws.forecast("e", longer, CASES).cost_usd is None
+    assert ws.forecast("e", longer, CASES, trial=1).cost_usd == pytest.approx(18)
+    assert len(ws.flows.get("f").steps) == 2
+
+
+def test_a_raised_budget_holds_for_the_next_version(ws, ask):
+    assert ws.evaluate("e", ask, CASES, budget_usd=1).resume(budget_usd=None).again().status == "done"
+
+
+def test_a_recording_that_met_its_budget_is_resumed_after_a_restart(ws, ask, model_server, tmp_path):
+    path = tmp_path / "outputs.csv"
+    path.write_text("case_id,output,latency_ms\n" + "".join(f"{n},{n},5\n" for n in range(6)))
+    checks = [
+        oe.Equals(),
+        oe.Judge("The rubric: is it fine?", model="openai/mock", api_base=model_server.url),
+    ]
+    cases = [oe.Case("q", n, id=str(n)) for n in range(6)]
+    first = ws.record("e", cases, path, checks, budget_usd=2)
+    assert (first.status, first.summary.total) == ("stopped", 2)
+    run = oe.Workspace(ws.path).run("e").resume(budget_usd=10)
+    assert (run.version, run.summary.total, run.summary.avg_latency_ms) == (1, 6, 5)
+    assert len(model_server.requests) == 6
+    whole = ws.record("whole", cases, path, checks[:1])
+    assert run.rows["status"].tolist() == whole.rows["status"].tolist()
+    assert whole.regrade().rows["status"].tolist() == whole.rows["status"].tolist()
+    assert not list(ws.path.rglob("outputs.jsonl"))

@@ -1,9 +1,12 @@
+import threading
 import time
 from collections import Counter
 
 import pytest
 
 import orceval_nb as oe
+from orceval_nb.running import study_job
+from tests.waiting import until
 
 ROW_USD = {"large": 18e-5, "small": 18e-6}
 
@@ -126,6 +129,27 @@ def test_a_search_drops_early_confirms_on_other_cases_and_resumes(ws, flow, mode
     assert "on 8 held-out cases" in str(study.recommendation)
     assert study.table["p_adjusted"][1] == pytest.approx(0.65**8)
     assert len(model_server.requests) == 2 * 28
+
+
+def test_between_rounds_a_search_is_still_running_and_can_be_cancelled_from_elsewhere(ws, flow, monkeypatch):
+    between_rounds, progress = threading.Event(), study_job.progress
+
+    def slow_progress(design, runs):
+        between_rounds.set()
+        until(lambda: runs[0, 0].folder.with_name("cancel").exists())
+        return progress(design, runs)
+
+    monkeypatch.setattr(study_job, "progress", slow_progress)
+    study = ws.study("echo", flow, cases(12), models=BY_STEP, margin_pct=35, search=True, wait=False)
+    assert between_rounds.wait(90)
+    other = oe.Workspace(ws.path, ws.temporal_address).open_study("echo")
+    assert other.status == "running"
+    with pytest.raises(oe.Error, match="still running"):
+        other.resume()
+    assert other.cancel().status == "stopped"
+    assert study.wait().table["cases"].tolist() == [4, 4, 4]
+    monkeypatch.undo()
+    assert study.resume().resume().status == "done"
 
 
 @pytest.mark.parametrize(
