@@ -1,6 +1,6 @@
 """Which runs count as evidence at a gate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 import polars as pl
@@ -82,11 +82,18 @@ def baseline_objection(run: "StoredRun", pin: Pin) -> str | None:
     return None
 
 
-def weakenings(before: Sequence["Case"], now: Sequence["Case"]) -> Iterator[tuple[str, list[str]]]:
-    """The edits of a dataset that could make it easier: each kind, and the ids of its cases."""
+def weakenings(earlier: Iterable[Sequence["Case"]], now: Sequence["Case"]) -> Iterator[tuple[str, list[str]]]:
+    """The edits of a dataset that could make it easier: each kind, and the ids of its cases.
+
+    `earlier` has its former states, oldest first. A case is held against the first in which it was enabled.
+    """
+    before: dict[str | None, Case] = {}
+    for cases in earlier:
+        for case in (case for case in cases if case.enabled):
+            before.setdefault(case.id, case)
     current = {case.id: case for case in now}
     found: dict[str, list[str]] = {"disabled": [], "deleted": [], "edited": [], "no longer critical": []}
-    for old in (case for case in before if case.enabled):
+    for old in before.values():
         new = current.get(old.id)
         if new is None or not new.enabled:
             found["deleted" if new is None else "disabled"].append(str(old.id))

@@ -39,7 +39,10 @@ def _environments(entry: Entry | None) -> dict[str, _Environment]:
 
 
 def _name_of(flow: "str | Target") -> str:
-    return flow if isinstance(flow, str) else flow.name
+    name = getattr(flow, "name", flow)
+    if not isinstance(name, str):
+        raise Error(f"Give a flow, a workflow or the name of one, not {flow!r:.80}.")
+    return name
 
 
 def _check_environment(name: str) -> None:
@@ -119,6 +122,15 @@ class Gates:
         found = tuple(finding for gate in gates for finding in inquiry.judge(gate, pins.get(gate.evaluation)))
         return GateResult(name, inquiry.version, environment, found, inquiry.evidence, tuple(inquiry.notes))
 
+    def misplaced(self, flow: str, environment: str) -> str | None:
+        """The name, if any, under which gates that can only be meant for this flow were set."""
+        for entry in self._catalog.latest():
+            gates = _environments(entry).get(environment, _Environment()).gates
+            targets = {run.manifest.target_name for name in gates for run in self._pinnable(name)}
+            if flow in targets and entry.name not in targets and entry.name not in Flows(self._store):
+                return entry.name
+        return None
+
     def pin_waiting(self) -> None:
         """Store the pins that come from an evaluation's first run. Call it before any run is deleted."""
         for flow in self._catalog.names():
@@ -172,6 +184,11 @@ class GatedFlows(Flows):
         gated = self._gates.environments(name)
         if to not in gated and to.casefold() in map(str.casefold, gated):
             raise not_found(f"The flow {name!r}", "gated environment", to, gated)
+        if to not in gated and (other := self._gates.misplaced(name, to)):
+            raise Error(
+                f"{to!r} has no gate for {name!r}, but it has one for {other!r}, which is no flow, on an "
+                f"evaluation of {name!r}. Set it with ws.gates.set({name!r}, ...), or remove it."
+            )
         log = PromotionLog(self._store, name)
 
         def decide() -> Promotion:
@@ -179,6 +196,11 @@ class GatedFlows(Flows):
                 result = self._gates.check(name, version, to)
             else:
                 exact = exact_version(self._store, name, version)
+                if isinstance(exact, str) and isinstance(flow, str) and not gated:
+                    # A mistyped name has no gate, and must not look as if it passed one.
+                    known = {run.manifest.target_name or "" for run in self._store.runs()} - {""}
+                    if name not in known:
+                        raise not_found("This workspace", "evaluated workflow", name, sorted(known))
                 result = GateResult(
                     name, exact, to, (), {}, (f"{to!r} has no gate, so nothing was checked.",)
                 )

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from orceval_nb.analysis.comparison import Comparison
 from orceval_nb.analysis.evidence import Pin, baseline_objection, newest_first, objection, weakenings
 from orceval_nb.analysis.gates import Finding, Gate, findings, regression_finding
+from orceval_nb.analysis.matching import rate
 from orceval_nb.analysis.tables import counted
 from orceval_nb.errors import Error, NotFound, listed
 from orceval_nb.library.datasets import Datasets
@@ -48,7 +51,7 @@ class Inquiry:
             if pin is None:
                 raise NotFound("it has no executed run. Run it with ws.evaluate().")
             current_key = Datasets(self._store)[pin.dataset].key if pin.dataset else pin.cases_key
-            self._note_edits(gate, pin, current_key)
+            self._note_edits(gate, pin, runs, current_key)
             run = self._latest(gate, pin, runs, current_key)
         except NotFound as lack:
             yield Finding(gate.evaluation, "evidence", False, str(lack))
@@ -93,26 +96,54 @@ class Inquiry:
     def _regression(
         self, gate: Gate, pin: Pin, runs: list[StoredRun], run: StoredRun, there: Promotion
     ) -> Finding:
-        usable = [old for old in self._of_version(runs, there.version) if not baseline_objection(old, pin)]
+        olds = self._of_version(runs, there.version)
+        # A run of nothing but errors would let anything through.
+        usable = [o for o in olds if not baseline_objection(o, pin) and o.totals.errors < o.totals.rows]
         if not usable:
             detail = (
                 f"version {there.version}, which is there now, has no complete run to compare with. Run it."
             )
             return Finding(gate.evaluation, "no regression", False, detail)
+        # The run that earned the promotion comes before a later one, so that a bad day lowers no bar.
+        earned = [old for old in usable if old.manifest.version == there.evidence.get(gate.evaluation)]
+        baseline = max([*earned, *usable], key=lambda old: old.manifest.cases_key == run.manifest.cases_key)
+        if earned and earned[0] is not baseline:
+            first, margin = Comparison(run, earned[0]), gate.no_worse_pct
+            if first.counts["regressed"] if margin is None else first.no_worse(margin) == "no":
+                return regression_finding(gate, first)
+        comparison = Comparison(run, baseline)
+        finding = regression_finding(gate, comparison)
+        return self._doubted(finding, comparison, there.version) if finding.passed else finding
 
-        def preference(old: StoredRun) -> tuple[bool, bool]:
-            # The run that earned the promotion comes before a later one, so that a bad day lowers no bar.
-            same_cases = old.manifest.cases_key == run.manifest.cases_key
-            return same_cases, same_cases and old.manifest.version == there.evidence.get(gate.evaluation)
+    def _doubted(self, finding: Finding, comparison: Comparison, there: Version) -> Finding:
+        """A finding of no regression, given the failing cases that the baseline says nothing of."""
+        failing, before = comparison.table.filter(rate("") < 1), comparison.baseline.label
+        way_out = f"Run version {there} on the current dataset"
+        edited = failing.filter(rate("") < rate("baseline_"), change="changed_test")["case_id"]
+        if len(edited):
+            detail = f"{listed(edited)} did better in {before}, and were edited since. {way_out}, to compare."
+            return Finding(finding.evaluation, finding.requirement, False, detail)
+        unknown = failing.filter((pl.col("change") == "added") | (pl.col("baseline_errors") > 0))["case_id"]
+        if len(unknown):
+            self.notes.append(
+                f"{finding.evaluation}: {listed(unknown)} did not pass, and {before} has no result there."
+            )
+        return finding
 
-        return regression_finding(gate, Comparison(run, max(usable, key=preference)))
-
-    def _note_edits(self, gate: Gate, pin: Pin, current_key: str) -> None:
-        keys = [key for event in self._standing if (key := event.cases_keys.get(gate.evaluation))]
-        earlier_key, since = (keys[-1], "the last promotion") if keys else (pin.cases_key, "the gate's pin")
-        if earlier_key != current_key:
-            edits = weakenings(self._store.load_cases(earlier_key), self._store.load_cases(current_key))
+    def _note_edits(self, gate: Gate, pin: Pin, runs: list[StoredRun], current_key: str) -> None:
+        name = gate.evaluation
+        key, version, since = pin.cases_key, pin.run_version, "the gate's pin"
+        for event in self._standing:
+            if name in event.cases_keys:
+                key, version, since = event.cases_keys[name], event.evidence[name], "the last promotion"
+        # A case may have been added, seen to fail and taken out again in the meantime.
+        later = (run.manifest for run in reversed(runs) if run.manifest.version > version)
+        keys = dict.fromkeys(
+            [key, *(run.cases_key for run in later if pin.dataset and run.dataset == pin.dataset)]
+        )
+        if list(keys) != [current_key]:
+            edits = weakenings(map(self._store.load_cases, keys), self._store.load_cases(current_key))
             self.notes += [
-                f"{gate.evaluation}: {counted(len(ids), 'case')} {kind} since {since}: {listed(ids)}."
+                f"{name}: {counted(len(ids), 'case')} {kind} since {since}: {listed(ids)}."
                 for kind, ids in edits
             ]

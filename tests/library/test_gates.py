@@ -270,18 +270,66 @@ def test_only_a_version_that_exists_can_be_forced(ws, version):
         ws.flows.promote("shout", version, to="prod", force="why not")
 
 
-def test_an_existing_workflow_is_gated_by_its_deployment_version(ws):
-    stored = ws.evaluate("flow", flow(), "letters").stored
-    target = oe.Workflow("Shout", task_queue="q", version="shop.41")
-    as_workflow = {"target": target.spec(), "target_name": "Shout", "target_version": target.version}
-    _, writer = Store(ws.path).create_run(structs.replace(stored.manifest, name="e", **as_workflow))
-    for position, row in enumerate(stored.rows()):
-        writer.add(position, stored.case(row.case_id), row, "checks")
-    writer.close("done", None)
-    ws.gates.set(target, "prod", oe.Gate("e"))
-    assert not ws.gates.check(target, "shop.42", "prod")
-    ws.flows.promote("Shout", "shop.41", to="prod")
-    assert ws.flows.environments("Shout") == {"prod": "shop.41"}
+def test_a_bad_day_does_not_lower_the_bar_after_the_dataset_grows_either(ws, tmp_path):
+    mood = tmp_path / "mood"
+    mood.write_text("good")
+    ws.flows.promote("shout", release(ws, moody(mood)), to="prod")
+    ws.datasets["letters"].add(oe.Case("e", "E", id="e"))
+    mood.write_text("bad")
+    release(ws, moody(mood))
+    assert "'a' regressed against e v1" in refusal(ws, release(ws, flow(wrong="a")))
+
+
+def test_a_baseline_of_nothing_but_errors_lets_nothing_through(ws, tmp_path):
+    ws.flows.promote("shout", release(ws, moody(tmp_path / "missing")), to="prod", force="a drill")
+    assert "no complete run to compare with" in refusal(ws, release(ws, flow(wrong="a")))
+
+
+def test_editing_a_case_does_not_hide_that_it_broke(ws):
+    ws.flows.promote("shout", release(ws, flow()), to="prod")
+    ws.datasets["letters"].edit("a", metrics=[oe.Regex(".")])
+    version = release(ws, flow(wrong="a"))
+    assert "'a' did better in e v1, and were edited since. Run version 1" in refusal(ws, version)
+    release(ws, flow())
+    assert "'a' regressed against e v3" in refusal(ws, version)
+
+
+def test_a_case_that_was_added_failed_and_disabled_is_listed(ws):
+    ws.flows.promote("shout", release(ws, flow()), to="prod")
+    ws.datasets["letters"].add(oe.Case("e", "E", id="e"))
+    version = release(ws, flow(wrong="e"))
+    assert ws.gates.check("shout", version, "prod").notes == (
+        "e: 'e' did not pass, and e v1 has no result there.",
+    )
+    ws.run("e").disable("e")
+    ws.run("e").again()
+    assert ws.gates.check("shout", version, "prod").notes == (
+        "e: 1 case disabled since the last promotion: 'e'.",
+    )
+
+
+def test_a_gate_set_under_a_wrong_name_does_not_leave_the_environment_open(ws):
+    ws.gates.set("shuot", "staging", oe.Gate("e"))
+    version = release(ws, flow(wrong="abcd"))
+    with pytest.raises(oe.Error, match="it has one for 'shuot', which is no flow"):
+        ws.flows.promote("shout", version, to="staging")
+
+
+def test_a_mistyped_workflow_is_not_promoted_for_want_of_a_gate(ws):
+    ws.gates.set("Refund", "prod", oe.Gate("refunds"))
+    with pytest.raises(oe.Error, match="no evaluated workflow 'Refnud'"):
+        ws.flows.promote("Refnud", "shop.41", to="prod")
+
+
+def test_errors_count_against_a_gate_and_no_rows_do_not_pass_it(ws):
+    ws.datasets.add("letters", [oe.Case(n, 1, id=str(n)) for n in range(5)])
+    ws.gates.set("shout", "prod", oe.Gate("e", min_pass_pct=90))
+    step = oe.Code("divide", lambda input, steps: 1 // (input < 2))
+    version = release(ws, oe.Flow("shout", [step]))
+    assert "2 of 5 rows passed: 40.0% (95% interval 11.8 to 76.9); 3 errored" in refusal(ws, version)
+    Store(ws.path).create_run(ws.run("e").stored.manifest)[1].close("stopped", "It was cancelled.")
+    ws.delete_run("e", 1)
+    assert "e v2 is stopped, not complete" in refusal(ws, version)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 import orceval_nb as oe
 from orceval_nb import background
 from orceval_nb.errors import Halt
-from orceval_nb.temporal import watchdog, workflow_checks
+from orceval_nb.temporal import watchdog, workflow_checks, workflow_executor
 from orceval_nb.temporal.engine import Engine
 from orceval_nb.temporal.executor import Options
 from tests.temporal import shop
@@ -267,17 +267,10 @@ def test_a_deployment_version_is_pinned(ws, version, output):
     assert ws.execute(oe.Workflow("Build", task_queue="shop-builds", version=version), None).output == output
 
 
-def is_served(ws, target):
-    """The server learns of a worker's version a moment after the worker starts."""
-    with contextlib.suppress(oe.Error):
-        return ws.execute(target, None)
-
-
 def test_a_workflow_is_gated_by_its_deployment_version(ws):
     ws.gates.set("Build", "prod", oe.Gate("builds"))
     for version in ("shop.1", "shop.2"):
         target = oe.Workflow("Build", task_queue="shop-builds", version=version)
-        until(functools.partial(is_served, ws, target))
         ws.evaluate("builds", target, [oe.Case(None, "old")])
     with pytest.raises(oe.Error, match="0 of 1 row passed"):
         ws.flows.promote("Build", "shop.2", to="prod")
@@ -286,7 +279,8 @@ def test_a_workflow_is_gated_by_its_deployment_version(ws):
     assert ws.flows.environments("Build") == {"prod": "shop.1"}
 
 
-def test_a_deployment_version_that_does_not_exist_is_named(ws):
+def test_a_deployment_version_that_does_not_exist_is_named(ws, monkeypatch):
+    monkeypatch.setattr(workflow_executor, "_NEW_VERSION_SECONDS", 0)
     with pytest.raises(oe.Error, match=r"shop[.:]9"):
         ws.execute(oe.Workflow("Build", task_queue="shop-builds", version="shop.9"), None, live=True)
 
