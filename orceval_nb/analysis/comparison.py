@@ -11,7 +11,7 @@ from orceval_nb.analysis import movements, statistics
 from orceval_nb.analysis.bounded_mean import Differences
 from orceval_nb.analysis.matching import CHANGES, COMPARED, listing, matched, possible_rate, presented, rate
 from orceval_nb.analysis.statistics import ALPHA
-from orceval_nb.analysis.tables import AsPandas, counted
+from orceval_nb.analysis.tables import AsPandas, counted, figure, p_text
 
 if TYPE_CHECKING:
     from orceval_nb.flows.changes import Change
@@ -190,11 +190,11 @@ class Comparison:
         now, before = self.candidate.label, self.baseline.label
         left_out = [f"{self.counts[key]:,} {words}" for key, words in _LEFT_OUT.items() if self.counts[key]]
         ending = f" Cases left out: {', '.join(left_out)}." if left_out else ""
-        if self.interval is None:
+        if self.interval is None or self.p_value is None:
             return f"Inconclusive: {now} and {before} have no finished case that both tested alike.{ending}"
         figures = (
-            f"{self.delta_pct:+.1f} points on {counted(self.compared, 'case')} (95% interval "
-            f"{self.interval[0]:+.1f} to {self.interval[1]:+.1f}, p = {self.p_value:.2g}); "
+            f"{figure(self.delta_pct, '+')} points on {counted(self.compared, 'case')} (95% interval "
+            f"{figure(self.interval[0], '+')} to {figure(self.interval[1], '+')}, {p_text(self.p_value)}); "
             f"{self.counts['regressed']:,} regressed and {self.counts['improved']:,} improved."
         )
         if self.verdict != "inconclusive":

@@ -6,7 +6,7 @@ import polars as pl
 
 from orceval_nb.analysis.judges_statistics import corrected_rate, kappa
 from orceval_nb.analysis.statistics import ALPHA, wilson
-from orceval_nb.analysis.tables import AsPandas, counted
+from orceval_nb.analysis.tables import AsPandas, counted, figure
 from orceval_nb.errors import Error, listed, not_found
 from orceval_nb.evaluators import Judge
 
@@ -72,11 +72,11 @@ class JudgeReport:
     def __repr__(self) -> str:
         if self.agreement_interval is None:
             return f"No row that {self.evaluator!r} graded has a label. Add some with run.label()."
-        text = f"{self.evaluator!r} agrees with {self.agreement_pct:.1f}% of the labels on "
+        text = f"{self.evaluator!r} agrees with {figure(self.agreement_pct)}% of the labels on "
         text += f"{counted(self.labelled, 'case')} {_bounds(self.agreement_interval)}"
         figures = {"sensitivity": self.sensitivity_pct, "specificity": self.specificity_pct}
         parts = [] if self.kappa is None else [f"kappa {self.kappa:.2f}"]
-        parts += [f"{name} {value:.1f}%" for name, value in figures.items() if value is not None]
+        parts += [f"{name} {figure(value)}%" for name, value in figures.items() if value is not None]
         return f"{text}: {', '.join(parts)}. {self._trust()} {self._correction()}"
 
     def _trust(self) -> str:
@@ -98,17 +98,17 @@ class JudgeReport:
         return "It is well above chance."
 
     def _correction(self) -> str:
-        text = f"It passes {self.judged_pass_pct:.1f}%"
+        text = f"It passes {figure(self.judged_pass_pct)}%"
         if self.corrected_interval is None:
             return f"{text}; to correct that, label some rows that it passed and some that it failed."
         return (
-            f"{text}; corrected for its mistakes, that is {self.corrected_pass_pct:.1f}% "
+            f"{text}; corrected for its mistakes, that is {figure(self.corrected_pass_pct)}% "
             f"{_bounds(self.corrected_interval)}."
         )
 
 
 def _bounds(interval: tuple[float, float]) -> str:
-    return f"(95% interval {interval[0]:.1f} to {interval[1]:.1f})"
+    return f"(95% interval {figure(interval[0])} to {figure(interval[1])})"
 
 
 def _name_of(run: "StoredRun", wanted: str | None) -> str:

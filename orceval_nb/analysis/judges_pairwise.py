@@ -7,7 +7,7 @@ import polars as pl
 
 from orceval_nb.analysis.bounded_mean import Differences
 from orceval_nb.analysis.statistics import ALPHA, difference_interval, two_sided_p
-from orceval_nb.analysis.tables import AsPandas, counted
+from orceval_nb.analysis.tables import AsPandas, counted, figure, p_text
 from orceval_nb.trace import Usage
 
 _GAINS: Final = {"candidate": 1, "tie": 0, "baseline": -1}
@@ -83,12 +83,14 @@ class Pairwise:
         if self.verdict == "inconclusive":
             opening = f"Inconclusive, {candidate} against {baseline}"
         counts = f"{self.wins:,} won, {self.losses:,} lost and {self.ties:,} tied"
-        text = f"{opening}: {counts} (p = {self.p_value:.2g})."
+        text = f"{opening}: {counts} ({p_text(self.p_value)})."
         if self.errors:
             text += f" {counted(self.errors, 'case')} errored, and could have gone either way."
         if self.position_bias_pct is None or self.position_bias_p is None:
             return text
-        text += f" The judge gave the same answer in both orders for {self.consistent_pct:.0f}% of the cases"
+        text += (
+            f" The judge gave the same answer in both orders for {figure(self.consistent_pct)}% of the cases"
+        )
         if self.position_bias_p > ALPHA:
             return f"{text}, with no position bias beyond chance."
         place = "first" if self.position_bias_pct > 0 else "second"

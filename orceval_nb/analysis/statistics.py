@@ -2,7 +2,7 @@
 
 import math
 from statistics import NormalDist
-from typing import Final, NamedTuple
+from typing import Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,14 +16,6 @@ ALPHA: Final = 0.05
 _Z: Final = NormalDist().inv_cdf(1 - ALPHA / 2)
 _Z_POWER: Final = NormalDist().inv_cdf(0.8)
 _MOST_CASES: Final = 1e9
-
-
-class Paired(NamedTuple):
-    """Candidate minus baseline in points, its 95% interval, and the two-sided p-value. None with no case."""
-
-    delta_pct: float | None
-    interval: tuple[float, float] | None
-    p_value: float | None
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:
@@ -62,14 +54,6 @@ def pass_interval(passed: ArrayLike, repeats: ArrayLike) -> tuple[float, float] 
     # The error is itself estimated from the cases, which Student's t allows for.
     size *= (_Z / float(stdtrit(cases - 1, 1 - ALPHA / 2))) ** 2
     return wilson(rate, max(cases, size))
-
-
-def paired(candidate_rates: ArrayLike, baseline_rates: ArrayLike) -> Paired:
-    """Compares per-case pass fractions. The interval leaves out 0 exactly when p is at most 0.05."""
-    seen = Differences.between(candidate_rates, baseline_rates)
-    if not seen.cases:
-        return Paired(None, None, None)
-    return Paired(100 * seen.mean, difference_interval(seen, seen), two_sided_p(seen, seen))
 
 
 def two_sided_p(worst: Differences, best: Differences) -> float:

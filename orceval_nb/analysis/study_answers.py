@@ -10,7 +10,7 @@ import polars as pl
 from orceval_nb.analysis.statistics import ALPHA
 from orceval_nb.analysis.study_choices import WHOLE_TARGET, Choice
 from orceval_nb.analysis.study_recommendation import dollars
-from orceval_nb.analysis.tables import counted
+from orceval_nb.analysis.tables import counted, figure
 from orceval_nb.errors import listed
 
 if TYPE_CHECKING:
@@ -108,8 +108,8 @@ def _extra_pass(study: "StudyAnalysis", choice: Choice) -> str:
         return f"No gain is seen: {dearer.label} costs {dollars(extra)} more a case, and passes no more."
     noise = ", though that gain may be noise" if choice.comparison.verdict == "inconclusive" else ""
     return (
-        f"{dollars(extra / gain * 100)}: {dearer.label} passes {gain:.1f} points more than {cheaper.label}, "
-        f"for {dollars(extra)} more a case{noise}."
+        f"{dollars(extra / gain * 100)}: {dearer.label} passes {figure(gain)} points more "
+        f"than {cheaper.label}, for {dollars(extra)} more a case{noise}."
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from orceval_nb.analysis.statistics import ALPHA, cases_needed, inferiority_p
 from orceval_nb.analysis.study_choices import Choice
-from orceval_nb.analysis.tables import counted
+from orceval_nb.analysis.tables import counted, figure, p_text
 from orceval_nb.errors import listed
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ def recommend(study: "StudyAnalysis") -> Recommendation:
         best,
         f"Use {best.label}: it costs {f'{saving}%' if saving else 'slightly'} less than {baseline.label} "
         f"({dollars(cost[best])} against {dollars(cost[baseline])} a case), and is shown to be no worse "
-        f"within {study.margin_pct:g} points ({test.delta_pct:+.1f} on {cases}, "
-        f"p = {study.p_adjusted[best]:.2g}{corrected}).{caveat}",
+        f"within {study.margin_pct:g} points ({figure(test.delta_pct, '+')} on {cases}, "
+        f"{p_text(study.p_adjusted[best])}{corrected}).{caveat}",
     )
 
 
@@ -97,6 +97,8 @@ def _incomplete(study: "StudyAnalysis", choice: Choice) -> str | None:
     if not choice.shares_enough:
         shared = f"{choice.comparison.compared:,} of the baseline's {choice.baseline_cases:,} cases"
         return f"it was tested alike on only {shared}; run both on the same cases and evaluators"
+    if not choice.summary.passed + study.baseline.summary.passed and choice.summary.failed:
+        return "neither it nor the baseline passes any case; look at the checks and the output expression"
     return None
 
 
@@ -130,7 +132,7 @@ def _unproven(study: "StudyAnalysis", choice: Choice) -> str | None:
         return None
     if test.delta_pct is None:
         return "none of the held-out cases is checked"
-    seen = f"{test.delta_pct:+.1f} points on {counted(test.compared, 'case')}"
+    seen = f"{figure(test.delta_pct, '+')} points on {counted(test.compared, 'case')}"
     if answer == "no":
         return f"it is worse by more than the margin of {margin:g} ({seen})"
     level = ALPHA / len(study.tests)

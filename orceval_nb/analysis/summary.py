@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 import polars as pl
 
 from orceval_nb.analysis.statistics import pass_interval, standard_error
-from orceval_nb.analysis.tables import COUNTED, case_counts, counted, status_counts
+from orceval_nb.analysis.tables import COUNTED, case_counts, counted, figure, status_counts
 from orceval_nb.errors import Error, not_found
 from orceval_nb.values import as_text
 
@@ -71,8 +71,8 @@ class Summary:
         if self.interval is None:
             return f"No row has finished, of {self.planned:,} planned."
         low, high = self.interval
-        text = f"{self.passed:,} of {counted(self.total, 'row')} passed: {self.pass_pct:.1f}% "
-        text += f"(95% interval {low:.1f} to {high:.1f})"
+        text = f"{self.passed:,} of {counted(self.total, 'row')} passed: {figure(self.pass_pct)}% "
+        text += f"(95% interval {figure(low)} to {figure(high)})"
         others = {"failed": self.failed, "errored": self.errors, "unchecked": self.unchecked}
         if parts := [f"{count:,} {word}" for word, count in others.items() if count]:
             text += f"; {', '.join(parts)}"
@@ -154,7 +154,7 @@ def slices(run: "StoredRun", by: str = "tags") -> pl.DataFrame:
     The weakest slice comes first. A case with two tags counts under both.
     """
     groups = (
-        _sliced_cases(run, by)
+        _sliced_cases(run, str(by))
         .group_by(pl.col("slice").cast(pl.String).fill_null(NO_VALUE))
         .agg(
             pl.len().alias("cases"),

@@ -42,6 +42,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def figure(value: float | None, sign: str = "") -> str:
+    """A percentage or points to one decimal, or to more where that would read as exactly 0 or 100."""
+    if value is None:
+        return "unknown"
+    digits = next((n for n in range(1, 8) if abs(round(value, n)) not in (0, 100)), 1)
+    return f"{value:{sign}.{digits}f}"
+
+
+def p_text(p_value: float) -> str:
+    """For example: p = 0.031, or p < 0.001."""
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+
+
 class AsPandas:
     """An attribute `x` that is the pandas form of the polars table `x_pl`."""
 

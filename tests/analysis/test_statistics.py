@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,17 +8,27 @@ from scipy import stats
 
 import orceval_nb as oe
 from benchmarks import simulations
+from orceval_nb.analysis.bounded_mean import Differences
 from orceval_nb.analysis.statistics import (
     cases_needed,
+    difference_interval,
     discoveries,
     fisher_p,
     inferiority_p,
-    paired,
     pass_interval,
+    two_sided_p,
 )
 
 fractions = st.sampled_from([0, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1])
 pairs_of_rates = st.lists(st.tuples(fractions, fractions), min_size=1, max_size=40)
+
+
+Paired = namedtuple("Paired", "delta_pct interval p_value")
+
+
+def paired(candidate_rates, baseline_rates):
+    seen = Differences.between(candidate_rates, baseline_rates)
+    return Paired(100 * seen.mean, difference_interval(seen, seen), two_sided_p(seen, seen))
 
 
 def sides(improved, regressed, alike=0):
@@ -64,7 +76,7 @@ def test_the_interval_agrees_with_the_test_and_holds_the_difference(pairs, impro
 
 
 def test_no_case_gives_no_figure():
-    assert (pass_interval([], []), paired([], []), cases_needed([], [])) == (None, (None, None, None), None)
+    assert (pass_interval([], []), cases_needed([], [])) == (None, None)
     assert inferiority_p([], [], 99) == 1
 
 

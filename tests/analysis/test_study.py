@@ -140,6 +140,12 @@ def test_runs_that_check_nothing_show_nothing(embedded_ws):
     assert_no_nan(study)
 
 
+def test_two_runs_that_fail_every_case_recommend_nothing(record):
+    study = oe.Study.of([record(name, wrong=range(200), cost=cost) for name, cost in (("a", 1), ("b", 0.1))])
+    assert study.recommendation.run is None
+    assert "neither it nor the baseline passes any case" in str(study.recommendation)
+
+
 def test_the_answers_give_the_tag_and_the_price_of_a_pass(record):
     def tags(n):
         return ["typo"] if n < 20 else ["plain"]

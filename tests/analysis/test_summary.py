@@ -117,3 +117,14 @@ def test_tau_bench_matches_its_oracle(embedded_ws, public_data):
     assert sorted(map(int, diff.regressed["case_id"])) == known["regressed_task_ids"]
     assert sorted(map(int, diff.improved["case_id"])) == known["improved_task_ids"]
     assert (diff.p_value, diff.verdict) == (1, "inconclusive")
+
+
+def test_one_failure_in_thousands_never_reads_as_100_percent(embedded_ws):
+    cases = [oe.Case(n, 1, id=str(n)) for n in range(3000)]
+    perfect, flawed, broken = (
+        embedded_ws.record("e", cases, {str(n): int(n >= wrong) for n in range(3000)}) for wrong in (0, 1, 30)
+    )
+    assert "passed: 100.0% " in str(perfect.summary)
+    assert "passed: 99.97% (95% interval 99.8 to 99.99)" in str(flawed.summary)
+    assert "-0.03 points" in str(flawed.compare(perfect))
+    assert "p < 0.001" in str(broken.compare(perfect))
