@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -69,9 +69,9 @@ class Lab:
 
     def __init__(self, browser, server):
         self.server, self.problems = server, []
-        self.context = browser.new_context(viewport={"width": 1280, "height": 1400})
+        self.context = browser.new_context(viewport={"width": 1280, "height": 1000}, reduced_motion="reduce")
         self.context.set_default_timeout(60_000)
-        self.context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
+        self.context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), self._refuse)
         self.page = self.context.new_page()
         self.page.on("pageerror", lambda fault: self.problems.append(f"uncaught: {fault.stack or fault}"))
         self.page.on("console", self._note)
@@ -119,12 +119,14 @@ class Lab:
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def cut_off(self):
-        """The text of whatever sticks out of the panel's side, or scrolls sideways."""
+        """The text of whatever sticks out of the panel's side without an ellipsis, or scrolls sideways."""
         return self.output.evaluate(
-            """(panel) => [...panel.querySelectorAll("*")].filter((part) => !part.closest("svg") && (
-                part.getBoundingClientRect().right > panel.getBoundingClientRect().right + 1 ||
-                (part.matches(".oe-scroll") && part.scrollWidth > part.clientWidth + 1)
-            )).map((part) => part.textContent.slice(0, 60))"""
+            """(panel) => [...panel.querySelectorAll("*")].filter((part) => {
+                if (part.closest("svg")) return false;
+                if (getComputedStyle(part.parentNode).textOverflow === "ellipsis") return false;
+                const past = part.getBoundingClientRect().right - panel.getBoundingClientRect().right;
+                return past > 1 || (part.matches(".oe-scroll") && part.scrollWidth > part.clientWidth + 1);
+            }).map((part) => part.textContent.slice(0, 60))"""
         )
 
     def close(self):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
-from orceval_nb.analysis.tables import COUNTED
+from orceval_nb.analysis.tables import COUNTED, counted
 from orceval_nb.values import clip
 from orceval_nb.views import formats
 from orceval_nb.views.blocks import Banner, Pill
@@ -125,18 +125,10 @@ class BatchPanel(Panel):
 def _cells(line: dict[str, Any]) -> list[object]:
     name, status, error = line["dataset"], line["status"], clip(line.get("error") or "", 400)
     if status == "ready":
-        return [name, Pill(status), "", f"0 of {line['cases']:,}", "", "", ""]
+        return [name, Pill(status), counted(line["cases"], "case")]
     if status == "error":
         retry = action("Retry", name, f"Retry {name}")
-        return [
-            name,
-            Pill(status, "did not start"),
-            render("runs.html", "failure", error, retry),
-            "",
-            "",
-            "",
-            "",
-        ]
+        return [name, Pill(status, "did not start"), render("runs.html", "failure", error, retry)]
     counts = {status: line[column] for column, status in COUNTED.items()}
     return [
         render("runs.html", "two_lines", name, f"{line['evaluation']} v{line['version']}"),

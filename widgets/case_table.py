@@ -135,14 +135,20 @@ class CaseTable(Stack):
         if self.table.selected:
             self.table.columns = [_RESULT, _CASE]
             return [], []
-        # The texts share what the figures leave, by how much each has to show.
-        longest = page.cases.select(pl.col("case_id", *texts).str.len_chars().max().fill_null(0)).row(0)
-        needs = [min(length, 45) + 7 for length in longest]
-        widths = [f"{(85 - 10 * len(measures)) * need // sum(needs)}%" for need in needs]
+        # An id gets the room that it needs, and the texts share the rest by how much each has to show.
+        name, *longest = page.cases.select(pl.col("case_id", *texts).str.len_chars().max().fill_null(0)).row(
+            0
+        )
+        name_width = 60 + 7 * min(name, 14) + 15 * (browser.run.manifest.repeat > 1)
+        needs = [min(length, 45) + 10 for length in longest]
+        spare = 86 - 10 * len(measures) - name_width // 8
         self.table.columns = [
             _RESULT,
-            _CASE._replace(width=widths[0]),
-            *(Column(title, "line", width) for title, width in zip(texts.values(), widths[1:], strict=True)),
+            _CASE._replace(width=f"{name_width}px"),
+            *(
+                Column(title, "line", f"{spare * need // sum(needs)}%")
+                for title, need in zip(texts.values(), needs, strict=True)
+            ),
             *(Column(_MEASURES[name][0], "number", "1%", name) for name in measures),
         ]
         return list(texts), measures

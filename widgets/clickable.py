@@ -82,7 +82,7 @@ class Table(Clickable):
         self._keys: dict[str, Hashable] = {}
 
     def fill(self, rows: Mapping[Any, Sequence[object]]) -> None:
-        """Show these rows, or `empty` if there are none. A cell is text, a block or markup."""
+        """Show these rows, or `empty` if there are none. A short row's last cell takes the rest."""
         self.rows = rows
         # Named by key and not by place, so that a click on a row that has just moved still means that row.
         self._keys = {ascii(key): key for key in rows}

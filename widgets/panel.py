@@ -138,9 +138,7 @@ class Panel(Stack):
     def confirm_if_live(self, live: bool, what: str, action: Callable[[], object]) -> None:
         """Call an action that runs `what`: at once if it is dry, and once the user agrees if it is live."""
         if live:
-            warning = (
-                "Tools that write will really run, once for every row. What they do cannot be undone here."
-            )
+            warning = "Tools that write will really run, for every row. That cannot be undone."
             self.confirm(f"Run {what} live?", warning, "Yes, run live", action)
         else:
             action()

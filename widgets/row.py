@@ -57,7 +57,9 @@ class RowPanel(Panel):
         manifest = run.stored.manifest
         for button in self._edits:
             set_visible(button, manifest.dataset)
-        self._accept.disabled = grade.status == "pass" or grade.actual_output is ABSENT
+        # A new expectation would not mend a row that failed on its metrics or its tool calls alone.
+        has_use = grade.status == "unchecked" or run.stored.case(case_id).expected is not ABSENT
+        self._accept.disabled = not has_use or grade.status == "pass" or grade.actual_output is ABSENT
         set_visible(self._repeat, manifest.target)
         set_visible(self._labelling, grade.actual_output is not ABSENT)
 

@@ -35,8 +35,6 @@ function render({ model, el }) {
     event.stopPropagation();
   });
 
-  // Keeps the notebook's own shortcuts, such as Enter to edit the cell, off these keys.
-  el.dataset.lmSuppressShortcuts = "true";
   model.on("change:html", draw);
   model.on("msg:custom", (message) => setTimeout(reveal, 50, message));
   draw();

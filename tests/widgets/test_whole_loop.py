@@ -1,0 +1,91 @@
+"""The whole job by mouse, in real JupyterLab."""
+
+import pytest
+from playwright.sync_api import expect
+
+import orceval_nb as oe
+from orceval_nb.widgets.panel import PLACES
+from tests.waiting import until
+
+expect.set_options(timeout=90_000)
+
+
+@pytest.mark.timeout(600)
+def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_address):
+    ws.flows.publish(oe.samples.triage("stand-in/small"))
+    large_messages = []
+    lab.page.on(
+        "websocket",
+        lambda socket: socket.on(
+            "framereceived", lambda frame: len(frame) > 1e6 and large_messages.append(1)
+        ),
+    )
+    panel = lab.run(
+        f"import orceval_nb as oe\noe.Workspace({str(ws.path)!r}, {temporal_address!r}).dashboard()"
+    )
+
+    def control(role, name):
+        return panel.get_by_role(role, name=name, exact=True)
+
+    def see(text):
+        expect(panel.get_by_text(text).filter(visible=True).first).to_be_visible()
+        assert lab.cut_off() == []
+
+    see("No runs yet")
+    control("tab", "Datasets").click()
+    control("button", "New dataset").first.click()
+    panel.locator("input[type=file]").set_input_files(oe.samples.tickets())
+    control("combobox", "Input column").select_option(label="text")
+    control("combobox", "Expected column").select_option(label="category")
+    control("button", "Create dataset").click()
+
+    control("button", "Run").click()
+    control("combobox", "Output to grade").fill("{{steps.classify.text}}")
+    see("60 rows, at an unknown cost")
+    control("button", "Run dry").dblclick()
+    see("of 60 rows")
+    expect(control("button", "Run again")).to_be_visible()
+
+    # A point opens its row, and so does the keyboard.
+    panel.locator(".oe-chart .trace").nth(1).locator(".point").first.click(force=True)
+    see("Likely cause")
+    control("tab", "Failed 12").click()
+    rows = panel.locator(".oe-cases .oe-picks tbody tr")
+    expect(rows).to_have_count(12)
+    rows.first.focus()
+    for key in ("x", "ArrowDown", "Enter"):
+        lab.page.keyboard.press(key)
+    expect(control("heading", "t37")).to_be_visible()
+
+    control("button", "Open case").click()
+    control("tab", "respond").click()
+    control("button", "Pick $.text").click()
+    control("button", "Save case").click()
+    see("Saved")
+    assert [metric.step for metric in ws.datasets["tickets"]["t37"].metrics] == ["respond"]
+
+    control("tab", "Runs").click()
+    control("button", "Change and run").click()
+    control("combobox", "Model for classify").fill("stand-in/large")
+    control("button", "Run dry").click()
+    control("button", "Compare with v1").click()
+    see("2 regressed, 9 improved")
+    panel.locator(".oe-cases .oe-picks tbody tr", has_text="t23").filter(visible=True).click()
+    see("v1: fail")
+    assert ws.runs_pl["status"].to_list() == ["done", "done"]
+
+    with lab.page.expect_download() as download:
+        control("button", "Export").click()
+    assert download.value.suggested_filename == "triage-on-tickets-v2-against-triage-on-tickets-v1.html"
+    assert "2 regressed, 9 improved" in download.value.path().read_text(encoding="utf-8")
+
+    lab.theme("Dark")
+    for title, _ in PLACES.values():
+        panel.locator(".oe-top").get_by_role("tab", name=title, exact=True).click()
+        expect(panel.locator(".oe-top [aria-selected=true]")).to_have_text(title)
+        assert lab.cut_off() == [], title
+
+    lab.command("docmanager:save")
+    until(lambda: "widget-view" in lab.notebook.read_text())
+    assert lab.notebook.stat().st_size < 10_000
+    assert len(large_messages) == 2, "plotly.js and the report, once each"
