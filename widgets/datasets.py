@@ -114,7 +114,7 @@ class DatasetsPanel(Panel):
         else:
             self.editor = self.form = None
             self._show_page()
-            self.select(dataset=self.dataset.name if self.cases else None)
+            self.select(dataset=self.cases.dataset.name if self.cases else None)
 
     def _edit(self, case_id: str | None) -> None:
         assert self.cases is not None

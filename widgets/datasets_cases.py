@@ -26,10 +26,10 @@ _FORMATS: Final = {
     "Parquet": ".parquet",
 }
 _COLUMNS: Final = [
-    Column("Case", "line", "19%"),
+    Column("Case", "line", "16%"),
     Column("Input", "line"),
-    Column("Expected", "line", "24%"),
-    Column("Tags", "line", "15%"),
+    Column("Expected", "line", "23%"),
+    Column("Tags", "line", "16%"),
 ]
 
 
@@ -41,7 +41,7 @@ class DatasetCases(Stack):
         self.found: list[Case] = []
         """The cases that match the search."""
         self._first = 0
-        self._title, self._description = Html(classes="oe-grow"), Html(classes="oe-muted oe-wrap")
+        self._title, self._description = Html(classes="oe-grow"), Html(classes="oe-about")
         self._details = Stack()
         self.search = panel.watch(search_box("Search cases"), self._searched)
         self.table = Table(_COLUMNS, panel.guarded(on_case))

@@ -50,7 +50,7 @@ def case_cells(case: Case) -> list[Any]:
         render("editors.html", "case_id", brief(case.id, 60), case),
         brief(case.input),
         render("editors.html", "chipped", expected, extras),
-        render("editors.html", "chipped", "", [brief(tag, 24) for tag in case.tags[:4]]),
+        render("editors.html", "muted", brief(", ".join(case.tags)) if case.tags else ""),
     ]
 
 

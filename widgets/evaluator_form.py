@@ -14,7 +14,7 @@ from orceval_nb.functions import Function
 from orceval_nb.values import ABSENT
 from orceval_nb.views.blocks import Banner
 
-from .controls import Box, Html, Row, Stack, set_visible
+from .controls import Box, Html, Row, Stack, Widget, set_visible
 from .form import in_order, input_for, settings_of
 from .form_inputs import Input, OnChange, choice
 from .panel import Panel
@@ -41,9 +41,9 @@ class EvaluatorForm(Stack):
         compact = steps is not None
         self.kind = choice("Comparison" if compact else "Kind", kinds, model, panel.guarded(self._lay_out))
         self.inputs: dict[str, Input] = {}
-        self._about = Html(classes="oe-muted")
+        self._about = Html(classes="oe-about")
         self._top, self._main, self._rest = Box(classes="oe-trio"), Stack(), Box(classes="oe-settings")
-        self._more = panel.button("More settings", self._unfold, "quiet") if compact else None
+        self._more: Widget = panel.button("More settings", self._unfold, "quiet") if compact else None
         super().__init__(self._top, self._about, self._main, self._more, self._rest, classes="oe-evaluator")
         if isinstance(evaluator, Unloaded):
             why = (
@@ -57,9 +57,12 @@ class EvaluatorForm(Stack):
         set_visible(self._rest, not compact)
 
     @property
-    def model(self) -> type[Evaluator]:
-        """The kind that is chosen."""
-        return self._model
+    def kinds(self) -> set[str]:
+        """The kind that is chosen or, if that is made of others, theirs."""
+        parts = self.inputs.get("evaluators")
+        if isinstance(parts, _Parts):
+            return {kind for form in parts.forms for kind in form.kinds}
+        return {self._model.kind}
 
     @property
     def edited(self) -> bool:
@@ -128,6 +131,7 @@ class _Parts(Input):
         self._cards = Stack(classes="oe-tight")
         super().__init__("Add a check", panel.button("", self._add), parts, on_change)
         self.show(self._cards, self.control)
+        self.remove_class("oe-field").add_class("oe-tight")
         for part in parts:
             self._append(part)
         self._start = self._state()

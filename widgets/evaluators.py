@@ -31,7 +31,7 @@ _SAMPLED: Final = {
     "max_latency": ("latency_ms",),
     "max_tokens": ("tokens",),
     **dict.fromkeys(("regex", "schema"), ("output",)),
-    **dict.fromkeys(("all_of", "any_of", "python", "custom"), tuple(Sample.model_fields)),
+    **dict.fromkeys(("python", "custom"), tuple(Sample.model_fields)),
 }
 """The parts of a sample that a kind can look at, where those are not the output and the expected value."""
 
@@ -47,8 +47,15 @@ class EvaluatorsPanel(Panel):
         self.list = Table([Column("", "line")], self.guarded(self.visit), height=470)
         self.name = ipywidgets.Text(placeholder="polite-reply")
         self.sample: dict[str, Input] = {
-            "output": ValueInput("Sample output", "", self._forget, modes=("text", "json"), rows=3),
-            "expected": ValueInput("The case's expected output", ABSENT, self._forget, rows=3),
+            "output": ValueInput(
+                "Sample output",
+                "",
+                self._forget,
+                modes=("text", "json"),
+                rows=3,
+                placeholder="What the flow might give",
+            ),
+            "expected": ValueInput("Expected output", ABSENT, self._forget, rows=3),
         }
         for name, about in Sample.model_fields.items():
             if name not in self.sample:
@@ -125,8 +132,8 @@ class EvaluatorsPanel(Panel):
             set_visible(each, name in self._sampled())
         self._forget()
 
-    def _sampled(self) -> tuple[str, ...]:
-        return _SAMPLED.get(self.form.model.kind, ("output", "expected"))
+    def _sampled(self) -> set[str]:
+        return {name for kind in self.form.kinds for name in _SAMPLED.get(kind, ("output", "expected"))}
 
     def _forget(self) -> None:
         # A verdict must not stand beside settings other than those that gave it.

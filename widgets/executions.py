@@ -6,7 +6,6 @@ import ipywidgets
 import polars as pl
 
 from orceval_nb.running.execution import Execution
-from orceval_nb.values import clip
 from orceval_nb.views import formats
 from orceval_nb.views.blocks import Pill
 from orceval_nb.views.markup import brief
@@ -23,10 +22,15 @@ if TYPE_CHECKING:
 _PAGE: Final = 12
 _MOST_LISTED: Final = 200
 _SERVER: Final = "server"
+_AS_ROWS: Final = """
+    SELECT DISTINCT ON (workflow_id)
+        workflow_id, evaluation || ' v' || version AS run, left(input, 300) AS input
+    FROM rows WHERE workflow_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY version
+"""
 _ON_SERVER: Final = [
     Column("Status", "nowrap", "110px"),
-    Column("Workflow id", "line"),
-    Column("Type", "line", "20%"),
+    Column("Run or type", "line", "23%"),
+    Column("Input or workflow id", "line"),
     Column("Started", "nowrap", "150px"),
     Column("Took", "number", "80px"),
 ]
@@ -55,14 +59,19 @@ class ExecutionsPanel(Panel):
         self.search = self.watch(search_box("Search, or paste a workflow id"), lambda: self._turn(1))
         self.query = ipywidgets.Text(
             description="Temporal query",
-            placeholder='Temporal query: ExecutionStatus="Failed"',
+            placeholder="Temporal query",
+            tooltip='Such as ExecutionStatus="Failed". Press Enter to send it.',
             continuous_update=False,
         ).add_class("oe-grow")
         self.table = Table(_ON_SERVER, self.guarded(self.visit))
-        self.pager = Pager(self.guarded(self._turn))
+        self.pager = Pager(self.guarded(self._turn), "oe-push")
         self._by_id = self.button("Open this workflow id", lambda: self.visit(self.search.value.strip()))
         self._note = Html(classes="oe-label")
-        self._page = Stack()
+        self._trace, self._holder = Html(), Stack()
+        self._save = self.button("Save as test case", self._capture, "primary").add_class("oe-push")
+        back = self.button("← Executions", self.visit, "quiet")
+        self._page = Stack(Row(back, self._save, classes="oe-trail"), self._holder, self._trace)
+        set_visible(self._page, False)
         self._overview = Stack(
             heading("Executions", "What flows and workflows really did. Any of them can become a test case."),
             Row(
@@ -74,8 +83,7 @@ class ExecutionsPanel(Panel):
             ),
             self.table,
             self._by_id,
-            self.pager,
-            self._note,
+            Row(self._note, self.pager),
         )
         set_visible(self._by_id, False)
         self.body.show(self._overview, self._page)
@@ -98,21 +106,21 @@ class ExecutionsPanel(Panel):
     def visit(self, workflow_id: str | None = None, **_: Any) -> None:
         """Open an execution, or with None go back to the list."""
         self.execution = execution = None if workflow_id is None else self.ws.execution(workflow_id)
-        self.capture = None
-        self._holder = Stack()
-        if execution:
-            back = self.button("← Executions", self.visit, "quiet")
-            save = self.button("Save as test case", self._capture, "primary").add_class("oe-push")
-            self._page.show(Row(back, save), self._holder, trace_detail(execution.trace))
-        else:
-            self._page.show(self._holder)
+        self._end_capture()
+        self._trace.show(execution and trace_detail(execution.trace))
+        set_visible(self._page, execution)
         set_visible(self._overview, execution is None)
         self.select(workflow_id=workflow_id)
 
     def _capture(self) -> None:
-        if self.execution and (self.capture is None or self.capture not in self._holder.children):
-            self.capture = Capture(self, self.execution, self._holder.show)
-            self._holder.show(self.capture)
+        assert self.execution is not None
+        self.capture = Capture(self, self.execution, self._end_capture)
+        self._holder.show(self.capture)
+        self._save.disabled = True
+
+    def _end_capture(self, *outcome: object) -> None:
+        self.capture, self._save.disabled = None, False
+        self._holder.show(*outcome)
 
     def _load(self) -> None:
         source, query = self._wanted = self.source.value, self.query.value.strip() or None
@@ -120,14 +128,17 @@ class ExecutionsPanel(Panel):
 
         def listing() -> pl.DataFrame:
             if source == _SERVER:
-                return self.ws.executions_pl(query, _MOST_LISTED)
+                listed = self.ws.executions_pl(query, _MOST_LISTED).cast({"workflow_id": pl.String})
+                known = self.ws.sql_pl(_AS_ROWS, [listed["workflow_id"].to_list()])
+                return listed.join(known, on="workflow_id", how="left", maintain_order="left")
             columns = "workflow_id", "execution_status", "case_id", "input", "actual_output", "latency_ms"
             rows = self.ws.run(*source).stored.scan().drop_nulls("workflow_id").sort("position", "repeat")
             return rows.select(columns).with_columns(pl.col("input", "actual_output").str.head(300)).collect()
 
         def show(listed: pl.DataFrame) -> None:
-            self._listed = listed
-            self._turn(1)
+            if not listed.equals(self._listed) or listed.is_empty():
+                self._listed = listed
+                self._turn(1)
             if self._wanted != (source, query):  # It was changed while this listing was on its way.
                 self._load()
 
@@ -164,8 +175,8 @@ def _listed(execution: dict[str, Any]) -> list[object]:
     started, closed = execution["started_at"], execution["closed_at"]
     return [
         Pill(execution["status"]),
-        clip(execution["workflow_id"], 200),
-        clip(execution["workflow_type"], 80),
+        brief(execution["run"] or execution["workflow_type"]),
+        brief(execution["input"] or execution["workflow_id"]),
         formats.moment(started),
         formats.duration(1000 * (closed - started).total_seconds() if closed else None),
     ]

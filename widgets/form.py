@@ -25,13 +25,18 @@ _LABELS: Final = {
     "max_avg_latency_ms": "Highest mean latency (ms)",
     "max_p95_latency_ms": "Highest p95 latency (ms)",
     "min_pass_pct": "Lowest pass rate (%)",
-    "ms": "Longest time",
+    "ms": "Longest time (ms)",
     "name": "Verdict name",
     "no_worse_pct": "Margin (points)",
     "op": "Operator",
-    "usd": "Highest cost",
+    "usd": "Highest cost (USD)",
 }
-_PLACEHOLDERS: Final = {"path": "the whole value", "step": "the final output", "settings": "{}"}
+_PLACEHOLDERS: Final = {
+    "expected": "What each case expects",
+    "path": "The whole value",
+    "settings": '{"temperature": 0}',
+    "step": "The final output",
+}
 _PROSE: Final = ("rubric",)
 
 
@@ -73,7 +78,7 @@ def _made(name: str, label: str, field: FieldInfo, value: Any, on_change: OnChan
         return Input(label, lines, value, on_change, _lines, hint)
     modes = ["none"] * (not field.is_required()) + ["text"] * (kind is Any) + ["json"]
     shown = value if value is ABSENT else to_json(value, label)
-    return ValueInput(label, shown, on_change, modes=modes, placeholder=hint or _PLACEHOLDERS.get(name, ""))
+    return ValueInput(label, shown, on_change, modes=modes, placeholder=_PLACEHOLDERS.get(name, hint))
 
 
 def settings_of(inputs: Mapping[str, Input]) -> dict[str, Any]:

@@ -97,9 +97,7 @@ class ValueInput(Input):
     ) -> None:
         as_text = isinstance(value, str) and "text" in modes
         mode = modes[0] if value is ABSENT else "text" if as_text else "json"
-        text = (
-            "" if value is ABSENT else value if as_text else json.dumps(value, indent=2, ensure_ascii=False)
-        )
+        text = "" if value is ABSENT else value if as_text else _as_json(value)
         self._length, self._check = len(text), check
         self._typing_mode = next(each for each in modes if each != "none")
         if len(text) > MOST_EDITED:
@@ -168,6 +166,13 @@ class ValueInput(Input):
         self.status.show(render("editors.html", "status", status, clip(words, 300)) if words else None)
 
 
+def _as_json(value: Json) -> str:
+    """Indented, with its keys in their own order. A list, such as one of tool calls, has a line an item."""
+    if isinstance(value, list) and value:
+        return "[\n  " + ",\n  ".join(json.dumps(item, ensure_ascii=False) for item in value) + "\n]"
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
 def _meaning(value: Json, mode: str | None) -> str:
     if value is ABSENT:
         return ""
@@ -176,7 +181,7 @@ def _meaning(value: Json, mode: str | None) -> str:
     if mode == "json":
         return "Valid JSON: text"
     if (spelt := Cell(value).parsed()) is ABSENT:
-        return "Text" if value else "Empty text"
+        return "" if value else "Empty text"
     other = type_name(spelt)
     if isinstance(value, Cell):
         return f"A cell from a file. It equals the text {shown(value, 30)}, and also that as {other}."

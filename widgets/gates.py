@@ -6,13 +6,14 @@ import ipywidgets
 
 from orceval_nb.analysis.gates import Gate, GateResult
 from orceval_nb.errors import Error
+from orceval_nb.library.promotions import Promotion
 from orceval_nb.values import clip
 from orceval_nb.views import blocks, formats
 from orceval_nb.views.blocks import Banner, Pill
 
 from .clickable import Clickable
 from .controls import Html, Row, Stack, empty_state, field, heading, offer, set_visible
-from .gates_form import GateForm
+from .gates_form import USUAL, GateForm, demands
 from .panel import Panel
 from .rendering import render
 
@@ -37,7 +38,7 @@ class GatesPanel(Panel):
         self._flow = ""
         self.flow = self.watch(ipywidgets.Dropdown(description="Flow"), self._draw)
         self.version = self.watch(ipywidgets.Dropdown(), self._forget)
-        self.environment = self.watch(ipywidgets.Combobox(placeholder="prod"), self._forget)
+        self.environment = self.watch(ipywidgets.Dropdown(), self._forget)
         self.reason = ipywidgets.Text(placeholder="Why it cannot wait. This goes in the log.")
         self.cards = Clickable(self.guarded(self._clicked))
         self._holder, self._findings, self._log = Stack(), Html(), Html()
@@ -61,9 +62,7 @@ class GatesPanel(Panel):
         )
         how = "A gate says what a version must show before it goes to an environment. Run a flow first."
         self._none = Html(empty_state("No flows yet", how, "ws.flows.publish(flow)"))
-        self._setter = self.button(
-            "Set a gate", lambda: self._edit(self.environment.value.strip() or "prod", None)
-        )
+        self._setter = self.button("Set a gate", lambda: self._edit(self.environment.value, None))
         self._content = Stack(self.cards, self._holder, promotion, self._log)
         title = Html(
             heading("Gates", "What is in each environment, and what it takes to get there."),
@@ -98,9 +97,13 @@ class GatesPanel(Panel):
         held = ws.flows.environments(flow)
         places = list(dict.fromkeys([*ws.gates.environments(flow), *held]))
         if is_new:
-            self._flow, self.form, self.environment.value = flow, None, next(iter(places), "")
+            self._flow, self.form = flow, None
             self._holder.show()
-        self.environment.options = places
+        offer(
+            self.environment,
+            {place: place for place in (*places, *USUAL)},
+            places[0] if is_new and places else None,
+        )
         versions: list[Any] = [*ws.flows.versions(flow)]
         if flow not in ws.flows:
             versions = ws.runs_pl.filter(target=flow)["target_version"].drop_nulls().to_list()
@@ -119,9 +122,7 @@ class GatesPanel(Panel):
             return len(self._actions) - 1
 
         for place, version in held.items():
-            gates = [
-                (key(place, gate), gate, _demands(gate)) for gate in self.ws.gates.get(self._flow, place)
-            ]
+            gates = [(key(place, gate), gate, demands(gate)) for gate in self.ws.gates.get(self._flow, place)]
             cards.append((place, version and _label(version), gates, key(place, None)))
         how = "Set a gate on one, such as prod. Then a version gets there only by passing it."
         self.cards.show(
@@ -142,8 +143,8 @@ class GatesPanel(Panel):
             self.form = None
             self._holder.show()
             if changed:
-                self.environment.value = changed
                 self._draw()
+                offer(self.environment, dict(self.environment.options), changed)
 
         self.form = GateForm(self, self._flow, environment, gate, done)
         self._holder.show(self.form)
@@ -152,15 +153,12 @@ class GatesPanel(Panel):
         self.result = None
         self._findings.show()
         set_visible(self._forcing, False)
-        place = self.environment.value.strip() or None
-        self.select(flow=self._flow or None, version=self.version.value, environment=place)
+        self.select(flow=self._flow or None, version=self.version.value, environment=self.environment.value)
 
     def _chosen(self) -> tuple[str, Any, str]:
         if self.version.value is None:
             raise Error(f"{self._flow!r} has no version yet. Publish its draft first.")
-        if not (environment := self.environment.value.strip()):
-            raise Error("Name an environment, such as staging or prod.")
-        return self._flow, self.version.value, environment
+        return self._flow, self.version.value, self.environment.value
 
     def _check(self) -> None:
         chosen = self._chosen()
@@ -206,7 +204,7 @@ class GatesPanel(Panel):
             lambda: self._done(self.ws.flows.rollback(flow, environment)),
         )
 
-    def _done(self, event: Any) -> None:
+    def _done(self, event: Promotion) -> None:
         self.reason.value = ""
         self._draw()
         title = f"{event.action.capitalize()}: {_label(event.version)} is in {event.environment}"
@@ -221,21 +219,6 @@ class GatesPanel(Panel):
 
 def _label(version: object) -> str:
     return f"v{version}" if str(version).isdecimal() else str(version)
-
-
-def _demands(gate: Gate) -> list[str]:
-    margin = "no regression" if gate.no_worse_pct is None else f"no worse within {gate.no_worse_pct:g} points"
-    ceilings = (
-        ("mean cost", formats.money, gate.max_avg_cost_usd),
-        ("mean latency", formats.duration, gate.max_avg_latency_ms),
-        ("p95 latency", formats.duration, gate.max_p95_latency_ms),
-    )
-    return [
-        f"pass ≥ {gate.min_pass_pct:g}%",
-        *[margin] * gate.no_regression,
-        *(f"{name} ≤ {written(most)}" for name, written, most in ceilings if most is not None),
-        *["dry runs count"] * gate.allow_dry,
-    ]
 
 
 def _findings(result: GateResult) -> list[object]:

@@ -1,17 +1,23 @@
 """The form that sets a gate."""
 
 from collections.abc import Callable
+from typing import Final
 
 import ipywidgets
 
 from orceval_nb.analysis.gates import Gate
+from orceval_nb.errors import Error
 from orceval_nb.values import ABSENT
+from orceval_nb.views import formats
 
 from .controls import Box, Row, Stack, field
 from .form import in_order, input_for, settings_of
-from .form_inputs import Input
+from .form_inputs import choice
 from .panel import Panel
 from .rendering import render
+
+USUAL: Final = ("prod", "staging")
+"""The environments that are offered before a flow has any."""
 
 
 class GateForm(Stack):
@@ -28,18 +34,20 @@ class GateForm(Stack):
         self._panel, self._flow, self._on_done = panel, flow, on_done
         runs = panel.ws.runs_pl.filter(purpose="evaluation", target=flow).reverse()
         known = runs["evaluation"].unique(maintain_order=True).to_list()
-        name = gate.evaluation if gate else next(iter(known), "")
-        places = dict.fromkeys([*panel.ws.gates.environments(flow), "staging", "prod"])
+        if not (gate or known):
+            raise Error(f"A gate judges the runs of an evaluation, and {flow!r} has none. Launch one first.")
+        name = gate.evaluation if gate else known[0]
+        places = dict.fromkeys([*panel.ws.gates.environments(flow), *USUAL])
         self.environment = ipywidgets.Combobox(environment, options=list(places), disabled=bool(gate))
-        evaluation = ipywidgets.Combobox(name, options=known, disabled=bool(gate))
-        self.inputs = {
+        self._gate = gate
+        hint = "Its latest complete run of a version is the evidence."
+        options = {each: each for each in known}
+        self.inputs = {"evaluation": choice("Evaluation", options, name, lambda: None, hint)} | {
             setting: input_for(setting, about, getattr(gate, setting) if gate else ABSENT, lambda: None)
             for setting, about in Gate.model_fields.items()
+            if setting != "evaluation"
         }
-        unused = self.inputs["evaluation"]
-        hint = "Its latest complete run of a version is the evidence."
-        self.inputs["evaluation"] = Input("Evaluation", evaluation, name, lambda: None, str.strip, hint)
-        unused.close()
+        self.inputs["evaluation"].control.disabled = bool(gate)
         self.repin = ipywidgets.Checkbox(indent=False)
         repin = field("Pin again", self.repin, "Accept the dataset and checks of the latest run from now on.")
         place = field("Environment", self.environment, "Such as staging or prod.")
@@ -62,8 +70,20 @@ class GateForm(Stack):
 
     def _save(self) -> None:
         environment, gate = self.environment.value.strip(), Gate(**settings_of(self.inputs))
-        self._panel.ws.gates.set(self._flow, environment, gate, repin=self.repin.value)
-        self._on_done(environment)
+        gates = self._panel.ws.gates
+
+        def save() -> None:
+            gates.set(self._flow, environment, gate, repin=self.repin.value)
+            self._on_done(environment)
+
+        there = next(
+            (old for old in gates.get(self._flow, environment) if old.evaluation == gate.evaluation), None
+        )
+        if there is None or there in (self._gate, gate):
+            save()
+        else:
+            title = f"Replace the gate that {environment} has for {gate.evaluation}?"
+            self._panel.confirm(title, f"It now asks for {' · '.join(demands(there))}.", "Replace", save)
 
     def _ask_to_remove(self) -> None:
         environment, evaluation = self.environment.value, self.inputs["evaluation"].read()
@@ -74,3 +94,19 @@ class GateForm(Stack):
 
         text = f"Versions will enter {environment} without passing {evaluation}."
         self._panel.confirm("Remove this gate?", text, "Remove", remove)
+
+
+def demands(gate: Gate) -> list[str]:
+    """What a gate asks for, in a few words each."""
+    margin = "no regression" if gate.no_worse_pct is None else f"no worse within {gate.no_worse_pct:g} points"
+    ceilings = (
+        ("mean cost", formats.money, gate.max_avg_cost_usd),
+        ("mean latency", formats.duration, gate.max_avg_latency_ms),
+        ("p95 latency", formats.duration, gate.max_p95_latency_ms),
+    )
+    return [
+        f"pass ≥ {gate.min_pass_pct:g}%",
+        *[margin] * gate.no_regression,
+        *(f"{name} ≤ {written(most)}" for name, written, most in ceilings if most is not None),
+        *["dry runs count"] * gate.allow_dry,
+    ]

@@ -1,17 +1,18 @@
 """Model studies: start one, follow it, and read what it found."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
 from orceval_nb.running.study import Study
-from orceval_nb.views.blocks import Banner
+from orceval_nb.views.blocks import Banner, Chips, Header
 from orceval_nb.views.charts import frontier_chart
 from orceval_nb.views.studies import case_grid, study_answers
 from orceval_nb.views.study_page import StudyPage
 
 from .chart import Chart
-from .clickable import Clickable
+from .clickable import Clickable, Tabs
 from .controls import Html, Row, Stack, dollars, empty_state, heading, offer, set_visible
 from .export import Export
 from .panel import Panel
@@ -45,13 +46,23 @@ class StudiesPanel(Panel):
         self._more = self.button("Show more cases", lambda: self._show_grid(_MOST_CASES))
         self._controls = Row(self._state, self.budget, self._cancel, self._resume, self._retry)
         self.export = Export(self, lambda path: self._open.report(path), lambda: f"{self._open.name} study")
-        self._results = Stack(self._top, self.chart, self._answers, self._grid, self._more, self.runs)
+        self._title, self._table = (
+            Html(heading("Models", "Would a cheaper model do?"), classes="oe-grow"),
+            Html(classes="oe-choices"),
+        )
+        self._tabs = {
+            "choices": Stack(self._table, self.chart, self.runs),
+            "cases": Stack(self._grid, self._more),
+            "questions": self._answers,
+        }
+        self.tabs = Tabs({name: name.capitalize() for name in self._tabs}, self._show_tab)
+        self._results = Stack(self._top, self.tabs, *self._tabs.values())
+        self._show_tab("choices")
         self._none = Html(
             empty_state("No studies yet", _ABOUT, 'ws.study("cheaper?", flow, dataset, models=[...])')
         )
-        title = Html(heading("Models", "Would a cheaper model do?"), classes="oe-grow")
         bar = Row(
-            title,
+            self._title,
             self.choice,
             self.export,
             self.button("New study", self._new, "primary"),
@@ -97,6 +108,8 @@ class StudiesPanel(Panel):
             return
         if self.choice.value != self._key:
             self.study, self._key = self.ws.open_study(*self.choice.value), self.choice.value
+            self.budget.value = ""
+            self._title.show(Header(self.study.name, f"v{self.choice.value[1]}"))
         self.select(study=self.study)
         if self._draw():
             self.follow(self._draw)
@@ -105,7 +118,7 @@ class StudiesPanel(Panel):
         study = self._open
         status = study.status
         running = status == "running"
-        errors = status == "done" and sum(run.stored.totals.errors for run in study.runs)
+        errors = sum(run.stored.totals.errors for run in study.runs) if status == "done" else 0
         set_visible(self._controls, status != "done" or errors)
         set_visible(self._cancel, running)
         set_visible(self._resume, status in ("stopped", "interrupted"))
@@ -123,7 +136,8 @@ class StudiesPanel(Panel):
             self._state.show(Banner(status, f"This study is {status}", study.reason or ""))
         analysis = study.analysis
         page = StudyPage(analysis)
-        self._top.show(page.header(), page.conclusion(), *page.figures())
+        self._top.show(Chips({"Study of": page.header().labels}), page.conclusion())
+        self._table.show(*page.figures())
         self.chart.show(frontier_chart(analysis))
         self._answers.show(study_answers(analysis))
         self.runs.show(render("editors.html", "study_runs", [choice.label for choice in analysis.choices]))
@@ -132,14 +146,18 @@ class StudiesPanel(Panel):
 
     def _show_grid(self, most: int) -> None:
         grid = case_grid(self._open.analysis, most)
-        self._grid.show(grid)
-        set_visible(self._more, grid and most == _FEW_CASES and grid.note.endswith("shown"))
+        self._grid.show(grid or empty_state("Every choice passed every case that it ran"))
+        set_visible(self._more, grid and len(grid.rows) == most == _FEW_CASES)
+
+    def _show_tab(self, chosen: str) -> None:
+        for name, part in self._tabs.items():
+            set_visible(part, name == chosen)
 
     def _open_run(self, label: str) -> None:
         labels = [choice.label for choice in self._open.analysis.choices]
         self.go("runs", run=self._open.runs[labels.index(label)])
 
-    def _act(self, label: str, work: Any) -> None:
+    def _act(self, label: str, work: Callable[[], object]) -> None:
         self.start(label, work, lambda _: self._chosen())
 
     def _go_on(self) -> None:
@@ -157,7 +175,10 @@ class StudiesPanel(Panel):
     def _new(self) -> None:
         if self.form is None:
             self.form = self.adopt(StudyForm(self.ws, self.guarded(lambda study: self.visit(study.name))))
-            self._page.show(self.button("← Models", lambda: self._show_form(False), "quiet"), self.form)
+            self._page.show(
+                Row(self.button("← Models", lambda: self._show_form(False), "quiet"), classes="oe-trail"),
+                self.form,
+            )
         self._show_form(True)
 
     def _show_form(self, shown: bool) -> None:

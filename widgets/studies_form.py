@@ -26,6 +26,7 @@ class StudyForm(LaunchPanel):
         self.search = ipywidgets.Checkbox(description="Drop hopeless choices early", indent=False)
         self._others, self._size = Box(classes="oe-form"), Html(classes="oe-label")
         super().__init__(ws)
+        self.name.description = "Study name"
         self.body.children[0].show(
             heading("New study", "Would a cheaper model do? Each choice runs the same cases.")
         )

@@ -183,11 +183,11 @@ class NewDataset(Stack):
             self._panel.confirm(f"Update {name!r} from this file?", text, "Update", lambda: self._start(name))
 
     def _start(self, name: str) -> None:
-        source, options = self._path or [], self.about.read() | (self._mapping() if self._path else {})
+        options = self.about.read() | (self._mapping() if self._path else {})
 
         def store() -> tuple[int, list[str]]:
             with noted() as notes:
-                return len(self._panel.ws.datasets.add(name, source, **options)), notes
+                return len(self._panel.ws.datasets.add(name, self._path or [], **options)), notes
 
         def show(stored: tuple[int, list[str]]) -> None:
             self._on_done(name)
@@ -207,5 +207,6 @@ def _described(found: Preview) -> list[object]:
     records = [[brief(record.get(name, ABSENT)) for name in columns] for record in found.records]
     note = formats.joined(counted(found.total, "row"), counted(len(found.columns), "column"))
     table = Table("The file", [clip(name, 18) for name in columns], records, note, ("line",) * len(columns))
-    title = "Choose the columns" if "Say which with" in found.problem else "This file cannot be imported yet"
-    return [Banner("warn", title, clip(found.problem, 2000)), table if records else None]
+    problem, is_mapping, _ = found.problem.partition(" Say which with ")
+    title = "Choose the columns" if is_mapping else "This file cannot be imported yet"
+    return [Banner("warn", title, clip(problem, 2000)), table if records else None]

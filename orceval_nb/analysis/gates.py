@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Self
 
 import polars as pl
@@ -138,7 +139,7 @@ def _ceilings(gate: Gate, run: "StoredRun", summary: Summary) -> Iterator[Findin
         if value is None:
             yield Finding(gate.evaluation, requirement, False, if_unknown)
         else:
-            detail = f"{value:g} {unit}; the ceiling is {ceiling:g}."
+            detail = f"{Decimal(f'{value:g}'):f} {unit}; the ceiling is {ceiling:g}."
             yield Finding(gate.evaluation, requirement, round(value, 12) <= ceiling, detail)
 
 

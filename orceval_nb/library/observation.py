@@ -91,7 +91,7 @@ def _is_of(run: StoredRun, dataset: Dataset) -> bool:
 def _as_trace(input: Json, origin: dict[str, Json]) -> Trace:
     # An origin keeps no statuses, and what failed or was disabled has no output.
     steps = tuple(
-        StepTrace(step.get("id", step["name"]), step["name"], step.get("kind", "code"), output=step["output"])
+        StepTrace(step.get("id") or step["name"], step["name"], step.get("kind", ""), output=step["output"])
         for step in origin.get("steps") or ()
         if isinstance(step, dict) and "name" in step and step.get("output") is not None
     )

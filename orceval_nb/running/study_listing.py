@@ -8,12 +8,12 @@ from orceval_nb.store import Store
 
 _COLUMNS = pl.Schema(
     {
-        "study": pl.String,
-        "version": pl.Int64,
+        "study": pl.String(),
+        "version": pl.Int64(),
         "created_at": pl.Datetime("us", "UTC"),
         "models": pl.List(pl.String),
-        "margin_pct": pl.Float64,
-        "search": pl.Boolean,
+        "margin_pct": pl.Float64(),
+        "search": pl.Boolean(),
     }
 )
 

@@ -54,3 +54,12 @@ def test_a_runs_executions_are_searched_and_opened(ws):
     assert (panel.execution.input, panel.selection) == ("hats", {"workflow_id": workflow_id})
     panel.press("← Executions").search.value = "no-such-id"
     assert "no execution 'no-such-id'" in panel.press("Open this workflow id").error
+
+
+def test_an_execution_on_the_server_is_shown_with_its_run_and_input(ws):
+    (workflow_id,) = ws.evaluate("stock", FLOW, ["boots"]).rows["workflow_id"]
+    panel = ExecutionsPanel(ws).wait()
+    panel.query.value = 'WorkflowId="none"'
+    assert "No execution matches" in panel.wait().text
+    panel.query.value = f'WorkflowId="{workflow_id}"'
+    assert until(lambda: panel.wait().press("Refresh").table.rows)[workflow_id][1:3] == ["stock v1", "boots"]

@@ -72,3 +72,10 @@ def test_a_gate_is_changed_and_removed(ws, panel):
     panel.cards.pick("0")
     panel.press("Remove gate").answer(True)
     assert ws.gates.get("shout", "prod") == []
+
+
+def test_a_new_gate_replaces_an_old_one_only_when_asked(ws, panel):
+    assert "It now asks for pass ≥ 90%" in panel.press("Set a gate").press("Save gate").text
+    assert ws.gates.get("shout", "prod")[0].min_pass_pct == 90
+    panel.answer(True)
+    assert ws.gates.get("shout", "prod")[0].min_pass_pct == 100

@@ -24,6 +24,7 @@ def test_a_study_is_launched_and_read(ws):
     assert (study.status, study.margin_pct, len(study.runs)) == ("done", 5, 2)
     assert ws.studies_pl["study", "version", "models"].rows() == [("cheaper", 1, MODELS)]
     assert str(study.recommendation) in panel.text
+    panel.tabs.pick("cases")
     assert "Case by choice" in panel.text
     assert panel.chart.figure["data"][0]["name"] == "frontier"
     assert panel.press("Export").export.last[0] == "cheaper-study.html"
