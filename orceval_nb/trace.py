@@ -94,6 +94,8 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     """The name of the flow, or the workflow type."""
     url: str | None = None
     """The execution's page in Temporal's Web UI."""
+    queued_ms: float | None = None
+    """For a row, the time that it waited for one of its run's slots."""
 
     @property
     def total_tokens(self) -> int | None:

@@ -6,6 +6,8 @@ import contextlib
 import time
 from collections.abc import Collection, Iterator
 
+from msgspec import structs
+
 from orceval_nb import background
 from orceval_nb.errors import Error, Halt, ServerLost, describe
 from orceval_nb.running.plan import Plan, Unit
@@ -65,7 +67,7 @@ class Job:
         self._cancelled = False
         self._workers: list[asyncio.Task[None]] = []
         self._saving = asyncio.Lock()
-        self._turn_ends = 0.0
+        self._began = self._turn_ends = time.monotonic()
         self.finished = len(saved)
         self.fault: Error | None = None
         """What broke the run, unless it was a cancel or its budget."""
@@ -161,6 +163,7 @@ class Job:
             )
         else:
             self._writer.note_start(unit.position, unit.repeat, attempts + 1, sync=False)
-        return await self._executor.execute(
-            f"{row_id}-{attempts + 1}", unit.case.input, unit.case.recorded_calls
-        )
+        queued_ms = round((time.monotonic() - self._began) * 1000, 1)
+        case = unit.case
+        trace = await self._executor.execute(f"{row_id}-{attempts + 1}", case.input, case.recorded_calls)
+        return structs.replace(trace, queued_ms=queued_ms)

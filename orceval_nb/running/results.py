@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _VALUES = ("input", "expected", "actual_output")
 _ROW_COLUMNS = (
     *("case_id", "repeat", "status", *_VALUES, "reason", "error", "score", "tags", "critical"),
-    *("response_length", "latency_ms", "wait_ms", "overhead_ms"),
+    *("response_length", "latency_ms", "wait_ms", "overhead_ms", "queued_ms"),
     *("prompt_tokens", "completion_tokens", "total_tokens", "cost_usd", "judge_cost_usd"),
     *("stand_ins", "workflow_id", "url"),
 )

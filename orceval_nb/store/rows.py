@@ -113,6 +113,7 @@ class RowRecord(Struct, gc=False, omit_defaults=True):
     latency_ms: float | None = None
     wait_ms: float | None = None
     overhead_ms: float | None = None
+    queued_ms: float | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
@@ -175,6 +176,7 @@ def to_record(position: int, case: Case, row: Row, checks_hash: str) -> RowRecor
         trace.latency_ms,
         trace.wait_ms,
         trace.overhead_ms,
+        trace.queued_ms,
         usage.prompt_tokens,
         usage.completion_tokens,
         usage.total_tokens,
@@ -265,6 +267,7 @@ def trace_of(record: RowRecord, target: str | None) -> Trace:
         record.workflow_id,
         target,
         record.url,
+        record.queued_ms,
     )
 
 

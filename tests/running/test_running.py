@@ -287,3 +287,8 @@ def test_a_script_that_ends_stops_its_run_and_a_resume_past_the_timeout_finishes
     time.sleep(3)
     subprocess.run([*command, "resume"], check=True)
     assert ws.run("e").rows["status"].tolist() == ["pass"] * 4
+
+
+def test_the_wait_for_a_slot_is_shown_apart_from_latency(ws):
+    rows = ws.evaluate("e", lambda n: time.sleep(0.3 * (n == 0)), numbered(2), concurrency=1).rows
+    assert rows["queued_ms"][1] >= rows["latency_ms"][0] >= 300 > rows["latency_ms"][1]
