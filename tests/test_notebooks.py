@@ -16,14 +16,20 @@ CLAIMS = {
     "05": "assert len(diff.regressed) == 2 and ws.flows.environments('extraction') == {'prod': 3}",
     "06": "assert ws.run('support agent', 2).summary.failed",
 }
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
-@each_notebook
-def test_a_notebook_runs_with_no_key_and_tells_the_truth(path, tmp_path, temporal_address):
-    notebook = nbformat.read(path, 4)
-    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.name[:2]]))
-    nbformat.write(notebook, tmp_path / path.name)  # A copy, since a notebook writes beside itself.
+@pytest.mark.timeout(600)
+def test_the_notebooks_run_with_no_key_and_tell_the_truth(tmp_path, temporal_address):
+    # One kernel, because imports cost more than the stories do. Each starts with no names and no files.
+    notebook, code = nbformat.v4.new_notebook(), nbformat.v4.new_code_cell
+    for path in NOTEBOOKS:
+        (folder := tmp_path / path.stem).mkdir()
+        cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+        start = f"%reset -f\n__import__('os').chdir({str(folder)!r})"
+        notebook.cells += [
+            code(f"{source}\n# {path.name}") for source in (start, *cells, CLAIMS[path.name[:2]])
+        ]
+    nbformat.write(notebook, tmp_path / "all.ipynb")
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")} | {
         "TEMPORAL_ADDRESS": temporal_address,
         "IPYTHONDIR": str(tmp_path / "ipython"),
@@ -40,11 +46,10 @@ def test_a_notebook_runs_with_no_key_and_tells_the_truth(path, tmp_path, tempora
         "--nbval-current-env",
     ]
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    cells = sum(cell.cell_type == "code" for cell in notebook.cells)
-    assert f"{cells} passed" in result.stdout, result.stdout + result.stderr
+    assert f"{len(notebook.cells)} passed" in result.stdout, result.stdout + result.stderr
 
 
-@each_notebook
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_stored_without_outputs_and_labels_its_stand_ins(path):
     cells = nbformat.read(path, 4).cells
     assert [cell.id for cell in cells if cell.get("outputs") or cell.get("execution_count")] == []
