@@ -44,7 +44,8 @@ class Explanation:
 
     def __repr__(self) -> str:
         lines = [f"{verdict.name}: {verdict.reason}" for verdict in self.failing]
-        lines += [str(gap) for gap in self.differences if gap.path != "$"]
+        told, told_paths = "\n".join(lines), {"$", *(verdict.path for verdict in self.failing)}
+        lines += [str(gap) for gap in self.differences if gap.path not in told_paths and str(gap) not in told]
         for kind, calls in (("Missing", self.missing_calls), ("Extra", self.extra_calls)):
             lines += [f"{kind} call: {call['name']} {shown(call.get('arguments', {}))}" for call in calls]
         if len(lines) > _MOST_SHOWN:

@@ -160,7 +160,7 @@ def regression_finding(gate: Gate, comparison: Comparison) -> Finding:
     elif comparison.counts["regressed"]:
         passed = False
         cases = listed(comparison.table.filter(change="regressed")["case_id"])
-        detail = f"{cases} regressed against {against}. For a noisy flow, give the gate no_worse_pct=."
+        detail = f"{cases} regressed against {against}. If that is noise, set no_worse_pct (--no-worse-pct)."
     else:
         passed, detail = True, f"none of {counted(comparison.compared, 'case')} regressed against {against}."
     return Finding(gate.evaluation, "no regression", passed, detail)

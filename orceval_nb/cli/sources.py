@@ -17,6 +17,7 @@ from orceval_nb.cli.terminal import say
 from orceval_nb.errors import Error, describe
 from orceval_nb.running import launch
 from orceval_nb.running.run import Run
+from orceval_nb.store.folder import is_workspace
 from orceval_nb.workspace import Workspace
 
 _ENTRY_POINT: Final = "evaluate"
@@ -53,7 +54,7 @@ class Sources(contextlib.ExitStack):
     def workspace(self, *, create: bool = False) -> Workspace:
         """The workspace of --workspace. Unless asked to, it makes none, so that a typo leaves nothing."""
         if self._workspace is None:
-            if not create and not (self._folder / "workspace.json").is_file():
+            if not create and not is_workspace(self._folder):
                 raise Error(f"There is no workspace in {self._folder}. Name its folder with --workspace.")
             self._workspace = self.enter_context(Workspace(self._folder, self._arguments.temporal))
         return self._workspace

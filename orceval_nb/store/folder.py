@@ -21,10 +21,16 @@ from orceval_nb.store.stored_run import MANIFEST, StoredRun, versions_in
 from orceval_nb.store.writer import RunWriter
 
 FORMAT = 1
+_HEADER = "workspace.json"
 
 
 class _Header(Struct):
     format: int
+
+
+def is_workspace(path: Path) -> bool:
+    """Whether a folder already holds a workspace."""
+    return (path / _HEADER).is_file()
 
 
 class Store:
@@ -32,7 +38,7 @@ class Store:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
-        header = self.path / "workspace.json"
+        header = self.path / _HEADER
         if not header.exists():
             write_json(header, _Header(FORMAT))
         found = read_json(header, _Header).format

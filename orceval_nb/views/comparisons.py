@@ -83,11 +83,11 @@ def changed_cases(
         )
         passes = f"{case['baseline_passed']}/{case['baseline_repeats']} → {case['passed']}/{case['repeats']}"
         doubt = _CERTAINTY[case["certainty"]] if repeated or case["certainty"] == "error" else ""
-        outputs = formats.joined("Critical" * case["critical"], f"{before} → {now}", doubt)
+        outputs = formats.joined(f"{before} → {now}", doubt)
         lines.append(
             (
                 Pill(change, passes if repeated else None),
-                brief(case["case_id"], 60),
+                formats.joined(brief(case["case_id"], 60), "critical" * case["critical"]),
                 brief(case["input"]),
                 outputs,
             )
