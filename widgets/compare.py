@@ -1,5 +1,6 @@
 """A run against a baseline."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
@@ -53,7 +54,7 @@ class ComparePanel(Panel):
         toolbar = Row(
             Html("Against", classes="oe-label"),
             self.baseline.add_class("oe-choice"),
-            self.button("Swap", lambda: self.visit(*reversed(self.diff.runs))),
+            self.button("Swap", lambda: self.visit(self.diff.runs[1], self.diff.runs[0])),
             self._rerun,
             self.export.add_class("oe-push"),
         )
@@ -151,7 +152,7 @@ class ComparePanel(Panel):
 
 def _outcomes(confirmation: "Confirmation") -> Table:
     cases = confirmation.table
-    rows = [
+    rows: list[Sequence[str | Pill]] = [
         (
             Pill(case["outcome"]),
             clip(case["case_id"], 60),

@@ -50,6 +50,8 @@ def visible_within(widget: Widget) -> Iterator[Widget]:
 class Box(ipywidgets.Box):  # type: ignore[misc]
     """Widgets laid out by CSS classes. Text, blocks and markup are wrapped, and None is left out."""
 
+    children: tuple[Widget, ...]
+
     def __init__(self, *children: object, classes: str = "") -> None:
         super().__init__(_as_widgets(children), _dom_classes=classes.split())
 

@@ -268,7 +268,7 @@ class LaunchPanel(Panel):
         self.forecast.refresh()
 
     def _ask(self, live: bool) -> None:
-        arguments = self.arguments() | {"live": live}
+        arguments: dict[str, Any] = {**self.arguments(), "live": live}
         if self._last and self._last[0] == arguments and self._last[1].status == "running":
             self.go("runs", run=self._last[1])
             return

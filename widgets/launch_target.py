@@ -172,7 +172,9 @@ class TargetForm(Stack):
             )
             fields = field(f"Model for {name}", model), field(f"Prompt for {name}", prompt)
             boxes.append(Box(*fields, classes="oe-step"))
-        self.models.show(*boxes or [flow and Html("This flow calls no model.", classes="oe-label")])
+        self.models.show(
+            *boxes, Html("This flow calls no model.", classes="oe-label") if flow and not boxes else None
+        )
 
 
 def _title(workflow: Workflow) -> str:

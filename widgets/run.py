@@ -9,7 +9,7 @@ import polars as pl
 
 from orceval_nb.values import clip
 from orceval_nb.views import runs
-from orceval_nb.views.blocks import Banner
+from orceval_nb.views.blocks import Banner, Stats
 from orceval_nb.views.charts import row_charts
 
 from .case_table import CaseTable
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _CHART_HEIGHT: Final = 185
 _MOST_CAUSES: Final = 100
 # Drawing shares the interpreter with the run, so the tables and charts wait this many times what they took.
-_REST: Final = 10
+_REST: Final = 6
 
 
 class RunPanel(Panel):
@@ -51,19 +51,17 @@ class RunPanel(Panel):
         self.budget = ipywidgets.Text(placeholder="New budget, $", description="New budget")
         self._buttons = {
             "again": self.button("Run again", self._again, "primary", "On the latest dataset and code"),
-            "cancel": self.button("Cancel run", lambda: self._work("Stopping", self.run.cancel)),
             "resume": self.button("Resume", self._resume, "primary", "Finish the rows that are missing"),
             "budget": self.budget.add_class("oe-short"),
             "retry": self.button("Retry errors", self._retry),
             "change": self.button("Change and run", lambda: self.go("launch", run=self.run)),
             "compare": self.button("Compare", lambda: self._compare(None)),
+            "versions": self.button("Versions", self._toggle_versions),
+            # Last, so that it never appears under a pointer that has just started the run.
+            "cancel": self.button("Cancel run", lambda: self._work("Stopping", self.run.cancel)),
         }
         self.export = Export(self, lambda path: self.run.report(path), lambda: self.run.stored.label)
-        toolbar = Row(
-            *self._buttons.values(),
-            self.button("Versions", self._toggle_versions),
-            self.export.add_class("oe-push"),
-        )
+        toolbar = Row(*self._buttons.values(), self.export.add_class("oe-push"))
         self._sections = {
             "cases": self.cases,
             "causes": Stack(self.causes),
@@ -130,6 +128,7 @@ class RunPanel(Panel):
         figures = runs.stat_row(summary)
         if status == "running":
             state: object = render("runs.html", "progress", figures.counts, summary.planned)
+            figures = Stats(figures.stats)
         elif partial := runs.unfinished(stored, summary):
             state = Banner(partial.status, partial.title, run.reason or "")
         else:
@@ -141,7 +140,8 @@ class RunPanel(Panel):
         if drawing != self._drawn and (status != "running" or time.monotonic() >= self._next_drawing):
             began = time.monotonic()
             self._draw_rows()
-            self._drawn, self._next_drawing = drawing, began + _REST * (time.monotonic() - began)
+            rest = _REST * (time.monotonic() - began) if summary.total else 0
+            self._drawn, self._next_drawing = drawing, began + rest
         return status == "running"
 
     def _show_buttons(self, status: str, errors: int) -> None:
@@ -155,8 +155,8 @@ class RunPanel(Panel):
             "change": executes and self.run.stored.manifest.dataset and status != "running",
             "compare": previous and status != "running",
         }
-        for name, button in self._buttons.items():
-            set_visible(button, wanted[name])
+        for name, is_wanted in wanted.items():
+            set_visible(self._buttons[name], is_wanted)
         again = self._buttons["again"]
         (again.remove_class if wanted["resume"] else again.add_class)("oe-primary")
         if previous:
@@ -178,7 +178,7 @@ class RunPanel(Panel):
         if chosen == "breakdown":
             tables = [table for table in (runs.slice_table(stored), runs.confusion_table(stored)) if table]
             hint = "Give the cases tags, and each tag gets a pass rate of its own here."
-            self._breakdown.show(*tables or [empty_state("Nothing to break down", hint)])
+            self._breakdown.show(*tables, None if tables else empty_state("Nothing to break down", hint))
         elif chosen == "causes" and self.run.status == "running":
             self.causes.show(empty_state("The causes are worked out when the run ends"))
         elif chosen == "causes":

@@ -1,7 +1,7 @@
 """The banner that keeps running work in sight, whichever panel is open."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from orceval_nb.analysis.tables import counted
 from orceval_nb.errors import Error
@@ -11,6 +11,8 @@ from orceval_nb.views import formats
 
 from .clickable import Clickable
 from .rendering import render
+
+_MOST_LINES: Final = 4
 
 
 class Line(NamedTuple):
@@ -85,7 +87,7 @@ class StatusBanner(Clickable):
                 lines[key] = line
             elif line.status != "running":
                 del self._work[key]
-        self.show(render("runs.html", "status", lines) if lines else "")
+        self.show(render("runs.html", "status", dict(list(lines.items())[-_MOST_LINES:])) if lines else "")
         return running
 
     def _act(self, action: str) -> None:

@@ -149,8 +149,8 @@ class Browser:
         return self._last_search[1]
 
     def _described(self, cases: pl.DataFrame) -> pl.DataFrame:
-        rows = _at(self._rows, cases["position"].to_list())
-        rows = rows.select("position", "repeat", "status", "critical", _cut(*_TEXTS)).collect()
+        shown = _at(self._rows, cases["position"].to_list())
+        rows = shown.select("position", "repeat", "status", "critical", _cut(*_TEXTS)).collect()
         described = cases.join(
             _telling(rows, cases, "position", "improved"), on="position", maintain_order="left"
         )

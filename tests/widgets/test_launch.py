@@ -1,9 +1,10 @@
 import threading
 
 import pytest
+from temporalio import workflow
 
 import orceval_nb as oe
-from orceval_nb.widgets import BatchPanel, LaunchPanel, RunPanel
+from orceval_nb.widgets import BatchPanel, ComparePanel, LaunchPanel, RunPanel
 from orceval_nb.widgets.controls import visible_within
 from tests.waiting import until
 
@@ -25,6 +26,13 @@ def held(input, steps):
 def pay(who):
     PAID.append(who)
     return "paid"
+
+
+@workflow.defn(sandboxed=False)
+class Shout:
+    @workflow.run
+    async def run(self, text: str) -> str:
+        return text.upper()
 
 
 @pytest.fixture(autouse=True)
@@ -136,6 +144,24 @@ def test_a_temporal_workflow_is_given_by_its_type_queue_and_version(ws):
     form = launcher.target
     form.workflow_type.value, form.task_queue.value, form.deployment.value = "Refund", " support ", "shop.7"
     assert launcher.arguments()["target"] == oe.Workflow("Refund", task_queue="support", version="shop.7")
+
+
+def test_a_workflow_that_ran_before_is_offered_again(ws):
+    ws.evaluate("e", oe.Workflow(Shout), "letters")
+    launcher = LaunchPanel(ws)
+    assert launcher.target.choice.label == "Shout (a class)"
+    run = launcher.press("Run dry").selection["run"]
+    assert (run.name, run.version, run.summary.passed) == ("e", 2, 2)
+
+
+def test_the_changes_of_a_comparison_are_confirmed_after_asking(ws):
+    ws.evaluate("e", oe.Code("step", shout), "letters", cases=["a"])
+    panel = ComparePanel(
+        ws, ws.evaluate("e", oe.Code("step", lambda input, steps: input), "letters", cases=["a"])
+    )
+    assert "Run 20 rows?" in panel.press("Confirm changes").text
+    panel.answer(True)
+    assert "▼ regressed a 10/10 0/10" in panel.wait().text
 
 
 def test_another_flow_brings_its_last_settings_until_something_is_typed(ws):
