@@ -17,8 +17,11 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_SETTINGS = ("vertex_credentials", "vertex_ai_credentials")
-_HEADER_SETTINGS = ("headers", "extra_headers", "default_headers")
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
+# The settings that hold names of their own. In a body, a name such as eos_token is no secret.
+_SECRET_WITHIN = dict.fromkeys(("headers", "extra_headers", "default_headers"), _SECRET_HEADER) | {
+    "extra_body": re.compile(r"(api_?key|secret(_key)?|password|(access|api|auth)_token)$", re.IGNORECASE)
+}
 
 _held: dict[tuple[str, str | None], dict[str, Any]] = {}
 _held_texts: set[str] = set()
@@ -30,9 +33,10 @@ def without_secrets(model: str, api_base: str | None, settings: Mapping[str, Any
     public: dict[str, Any] = {}
     secret: dict[str, Any] = {}
     for name, value in settings.items():
-        if name in _HEADER_SETTINGS and isinstance(value, Mapping):
-            for header, text in value.items():
-                (secret if _SECRET_HEADER.search(header) else public).setdefault(name, {})[header] = text
+        if name in _SECRET_WITHIN and isinstance(value, Mapping):
+            for inner, part in value.items():
+                kept = secret if _SECRET_WITHIN[name].search(str(inner)) else public
+                kept.setdefault(name, {})[inner] = part
         elif name not in _SECRET_SETTINGS and not _is_secret(name):
             public[name] = value
         elif value is not None:
@@ -46,8 +50,8 @@ def without_secrets(model: str, api_base: str | None, settings: Mapping[str, Any
 def with_secrets(model: str, api_base: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings with the secrets last given for this model, or else for its provider, at this address."""
     secret = _held.get((model, api_base)) or _held.get((_provider(model), api_base), {})
-    headers = {name: secret[name] | settings.get(name, {}) for name in _HEADER_SETTINGS if name in secret}
-    return {**secret, **settings, **headers}
+    joined = {name: secret[name] | settings.get(name, {}) for name in _SECRET_WITHIN if name in secret}
+    return {**secret, **settings, **joined}
 
 
 def scrub(text: str) -> str:

@@ -1,9 +1,12 @@
+import contextlib
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orceval_nb.errors import Error
 from orceval_nb.expressions import check_output, render, select_output
+from orceval_nb.flows.outputs import Outputs
 from orceval_nb.trace import StepTrace, Trace
 
 INPUT = {"n": 7, "first name": "Zoë", "a.b": None, "lines": [{"sku": "p"}, {"sku": "q"}], "2024": True}
@@ -91,3 +94,13 @@ def test_output_of_a_step_that_did_not_run_lists_those_that_did():
 def test_an_output_that_cannot_resolve_is_refused(expression, error):
     with pytest.raises(Error, match=error):
         check_output(expression, {"respond"})
+
+
+PIECES = ["{{", "}}", "input", "steps", "a", ".", "[", "]", '"', "'", "0", "-1", "\\", " ", "²", "9" * 5000]
+
+
+@given(st.sampled_from(["input", "steps", "output", ""]), st.lists(st.sampled_from(PIECES), max_size=6))
+def test_any_template_is_filled_in_or_clearly_refused(root, pieces):
+    scope = {"input": {"a": ["only"]}, "steps": Outputs({}, {})}
+    with contextlib.suppress(Error):
+        assert render("Say {{" + root + "".join(pieces) + "}}", scope).startswith("Say ")

@@ -55,3 +55,10 @@ def test_placeholder_keys_and_ordinary_variables_do_not_alter_text(monkeypatch):
 def test_held_key_never_survives_scrubbing(before, after):
     keys.without_secrets("acme/three", BASE, {"api_key": "sk-held-0006"})
     assert "sk-held-0006" not in keys.scrub(f"{before}sk-held-0006{after}sk-held-0006")
+
+
+def test_key_in_a_body_is_held_like_one_in_a_header():
+    settings = {"extra_body": {"api_key": "sk-held-0009", "eos_token": "<|endoftext|>"}}
+    public = keys.without_secrets("body/one", BASE, settings)
+    assert public == {"extra_body": {"eos_token": "<|endoftext|>"}}
+    assert keys.with_secrets("body/one", BASE, public) == settings

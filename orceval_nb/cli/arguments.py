@@ -160,6 +160,13 @@ def _worker(command: ArgumentParser) -> None:
     command.add_argument(
         "--concurrency", type=int, default=64, metavar="N", help="the most rows at once (default: 64)"
     )
+    command.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="also serve this installed package's functions (default: only your own modules')",
+    )
 
 
 def _mcp(command: ArgumentParser) -> None:

@@ -24,6 +24,7 @@ def worker(arguments: Namespace) -> int:
                 arguments.temporal,
                 task_queue=arguments.task_queue,
                 concurrency=arguments.concurrency,
+                allow=arguments.allow,
                 on_ready=say,
             )
         finally:

@@ -1,8 +1,8 @@
 """A flow: a workflow described as data."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -45,6 +45,10 @@ class Flow(Model):
     """The published version that this flow equals. The workspace fills it in."""
     pinned: bool = Field(default=False, repr=False)
     """Whether it was asked for as that version, and so never picks up redefined functions."""
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(self, name: str, steps: Sequence[Step] | Step, **settings: Any) -> None: ...
 
     @model_validator(mode="after")
     def _names_are_unambiguous(self) -> Self:
@@ -158,6 +162,17 @@ class Flow(Model):
                 updates.setdefault(step_id, {})[field] = value
         if not updates:
             return self
+        for place in self.places():
+            step, model = place.step, updates.get(place.id, {}).get("model")
+            if (
+                isinstance(step, Prompted)
+                and model not in (None, step.model)
+                and step.settings.get("deployment_id")
+            ):
+                raise Error(
+                    f"models= would have no effect: in step {place.name!r}, deployment_id= decides which "
+                    'model answers. Take that out, and write model="azure/<deployment>".'
+                )
         ids = iter(place.id for place in self.places())
         flow = self.mapped(lambda step: step.changed(**new) if (new := updates.get(next(ids))) else step)
         flow.check()

@@ -1,7 +1,8 @@
 """The steps that call a model."""
 
 import inspect
-from typing import Any, Final, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from pydantic import BaseModel, Field, field_validator
 
@@ -21,6 +22,14 @@ _SETTINGS: Final = """
     deployment_id base_model custom_llm_provider headers extra_headers extra_body ssl_verify mock_response
 """.split()  # noqa: SIM905
 _PROVIDER_PREFIXES: Final = ("aws_", "azure_", "vertex_", "watsonx_", "oci_")
+
+_INSTEAD: Final = {
+    "base_url": "Give the address as api_base=.",
+    "timeout": "Give timeout= to the run, where it limits each row.",
+    "num_retries": "Failed calls are retried without it.",
+    "max_retries": "Failed calls are retried without it.",
+    "n": "For several answers, give repeat= to the run.",
+}
 
 
 class Prompted(Step):
@@ -43,9 +52,15 @@ class Prompted(Step):
         owner = type(self)
         if "schema" in given:  # pydantic reserves that name, so the field has another.
             given["reply_schema"] = given.pop("schema")
-        settings = dict(given.pop("settings", {}))
-        settings |= {name: given.pop(name) for name in list(given) if name not in owner.model_fields}
+        settings = given.pop("settings", {})
+        if not isinstance(settings, dict):
+            raise Error(f"Give {owner.__name__} litellm's settings by their own names, as in temperature=0.")
+        settings = settings | {
+            name: given.pop(name) for name in list(given) if name not in owner.model_fields
+        }
         for name in settings:
+            if name in _INSTEAD:
+                raise Error(f"{owner.__name__} has no setting {name!r}. {_INSTEAD[name]}")
             if name not in _SETTINGS and not name.startswith(_PROVIDER_PREFIXES):
                 known = [*inspect.signature(owner).parameters, *_SETTINGS]
                 unknown = not_found(owner.__name__, "setting", name, known)
@@ -97,6 +112,10 @@ class LLM(Prompted):
 
     kind = "llm"
 
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(self, name: str, model: str, prompt: str = ..., **settings: Any) -> None: ...
+
 
 class Agent(Prompted):
     """Lets a model call tools until it answers. Its output is as for LLM.
@@ -110,6 +129,22 @@ class Agent(Prompted):
     tools: tuple[ToolField, ...] = Field((), kw_only=False)
     max_turns: int = Field(10, ge=1)
     """The most calls of the model."""
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(
+            self,
+            name: str,
+            model: str,
+            prompt: str = ...,
+            tools: Sequence[Callable[..., Any]] = (),
+            **settings: Any,
+        ) -> None: ...
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _one_tool_will_do(cls, tools: object) -> object:
+        return [tools] if callable(tools) else tools
 
     @field_validator("tools")
     @classmethod

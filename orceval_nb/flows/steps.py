@@ -1,7 +1,7 @@
 """The steps that run code, call a tool or hold other steps."""
 
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -122,6 +122,10 @@ class Code(Step):
 
     fn: FunctionField = Field(kw_only=False)
 
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(self, name: str, fn: Callable[..., Any] | Function, **settings: Any) -> None: ...
+
     @field_validator("fn", mode="before")
     @classmethod
     def _is_not_a_tool(cls, fn: object) -> object:
@@ -144,6 +148,16 @@ class Call(Step):
     tool: ToolField = Field(kw_only=False)
     arguments: dict[str, Json] | str = Field(default_factory=dict, kw_only=False)
     """Values, which may hold expressions, or one expression that gives them all."""
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(
+            self,
+            name: str,
+            tool: Callable[..., Any],
+            arguments: Mapping[str, Any] | str = ...,
+            **settings: Any,
+        ) -> None: ...
 
     @field_validator("arguments")
     @classmethod
@@ -185,6 +199,17 @@ class Switch(Step):
     on: str = Field(kw_only=False)
     cases: dict[str, Steps] = Field(kw_only=False)
     default: Steps = Field((), kw_only=False)
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(
+            self,
+            name: str,
+            on: str,
+            cases: Mapping[Any, Sequence[Step] | Step],
+            default: Sequence[Step] | Step = (),
+            **settings: Any,
+        ) -> None: ...
 
     _on_holds_expression = field_validator("on")(_holds_expression)
 
@@ -230,6 +255,10 @@ class Loop(Step):
     steps: Steps = Field(kw_only=False, min_length=1)
     max_items: int = Field(1000, ge=1)
     """A longer list makes the row an Error, before any item is run."""
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(self, name: str, over: str, steps: Sequence[Step] | Step, **settings: Any) -> None: ...
 
     _over_holds_expression = field_validator("over")(_holds_expression)
 

@@ -1,6 +1,5 @@
 """Tools: typed functions that a step or an agent calls, and that say whether they change the world."""
 
-import contextvars
 import functools
 import inspect
 import sys
@@ -21,12 +20,10 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from orceval_nb.errors import Error
+from orceval_nb.flows.writing import may_write
 from orceval_nb.functions import Function, FunctionField
 from orceval_nb.model import Model
 from orceval_nb.values import ABSENT, Json, dumps, shown, to_json
-
-may_write: contextvars.ContextVar[bool] = contextvars.ContextVar("may_write", default=True)
-"""False in a Code step or a readonly tool, which run in dry runs too, and may be repeated after a crash."""
 
 
 class Tool(Model):
@@ -48,7 +45,7 @@ class Tool(Model):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, as when trying it out in a cell."""
-        if not self.readonly and not may_write.get():
+        if not self.readonly and not may_write():
             raise Error(
                 f"The tool {self.name!r} writes, so code in a flow cannot call it directly. "
                 "Use an oe.Call step, or mark it @oe.tool(readonly=True) if it changes nothing."
@@ -74,6 +71,15 @@ class Tool(Model):
             if name in parsed.model_fields_set
         }
         return given | (parsed.model_extra or {})
+
+    def check_still_readonly(self) -> None:
+        """Refuse a readonly tool whose same code has since been declared to write."""
+        now = self.refreshed()
+        if self.readonly and not now.readonly and now.function.fingerprint == self.function.fingerprint:
+            raise Error(
+                f"This flow has the tool {self.name!r} as readonly, but it has since been declared to write, "
+                "so a dry run does not execute it. Build the flow again, or run with live=True."
+            )
 
     def refreshed(self) -> "Tool":
         """The tool as it is defined now, with the settings of its present decorator."""
@@ -122,6 +128,7 @@ def tool(
     """
 
     def declare(fn: Callable[..., Any]) -> Tool:
+        fn = fn.function.resolve() if isinstance(fn, Tool) else fn
         function = Function.of(fn)
         return Tool(
             name=name or function.name.strip("<>"),

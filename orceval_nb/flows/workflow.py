@@ -5,7 +5,7 @@ import inspect
 import sys
 import uuid
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -130,6 +130,10 @@ class Workflow(Model):
     """The DataConverter that the workflow's worker uses."""
     version: str | None = None
     """The worker deployment version to pin, as "deployment.build_id"."""
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(self, workflow: str | type | WorkflowClass, **settings: Any) -> None: ...
 
     @field_validator("samples")
     @classmethod

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -21,7 +22,7 @@ from orceval_nb.errors import Error, ServerLost
 from orceval_nb.temporal.payloads import FOLDER_VARIABLE, INLINE_LIMIT, storage_in
 
 _CONNECT_SECONDS = 8
-_START_TRIES = 5
+_START_SECONDS = 10
 _PING_SECONDS = 1
 _PING_TIMEOUT = timedelta(seconds=4)
 _MISSED_PINGS = 3
@@ -76,8 +77,9 @@ class Connection:
     @classmethod
     async def to_embedded(cls, address: str, ui: str, payloads: Path) -> Self:
         """Connect to the embedded server, which may still be starting."""
-        # Its port opens a moment before it answers.
-        for _ in range(_START_TRIES):
+        # On a busy machine its first requests can fail.
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
             with suppress(ServerLost):
                 return cls(await _connected({"target_host": address}, payloads), ui, embedded=True)
             await asyncio.sleep(0.2)

@@ -99,8 +99,8 @@ class Engine:
 
     async def list(self, query: str | None = None, limit: int = 50) -> builtins.list[Listed]:
         """The newest executions on the server, or those that match a query in Temporal's own syntax."""
-        if limit < 1:
-            raise Error(f"limit must be 1 or more, not {limit}.")
+        if not isinstance(limit, int) or limit < 1:
+            raise Error(f"limit must be a whole number, 1 or more, not {limit!r}.")
         connection = await self.connect()
         from orceval_nb.temporal.executions import described, matching
 

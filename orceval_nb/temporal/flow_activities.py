@@ -14,7 +14,7 @@ from orceval_nb import keys
 from orceval_nb.errors import Error, describe
 from orceval_nb.flows import Tool
 from orceval_nb.flows.outputs import Outputs
-from orceval_nb.flows.tools import may_write
+from orceval_nb.flows.writing import Permit
 from orceval_nb.functions import call
 from orceval_nb.temporal.flow_messages import WRITE_ONCE, Outcome, PlanRef, Task, packed, unpacked
 from orceval_nb.temporal.flow_plan import Plan
@@ -39,7 +39,8 @@ async def run_code(task: RawValue, input: RawValue, steps: RawValue) -> RawValue
         if takes_steps:
             arguments.append(Outputs(*loads(steps.payload.data)))
         named = {name: task.value[name] for name in loop_parameters}
-        return await _timed(lambda: fn(*arguments, **named), task.seconds, writes=False)
+        permit = Permit(writes=False, live=plan.settings.live)
+        return await _timed(lambda: fn(*arguments, **named), task.seconds, permit)
 
     return await _perform(task, work)
 
@@ -109,7 +110,8 @@ def _tool(plan: Plan, task: Task) -> Tool:
 async def _execute(plan: Plan, task: Task) -> Outcome:
     tool = _tool(plan, task)
     fn, arguments = tool.function.resolve(), tool.typed(task.value)
-    return await _timed(lambda: fn(**arguments), task.seconds, writes=not tool.readonly)
+    permit = Permit(writes=not tool.readonly, live=plan.settings.live)
+    return await _timed(lambda: fn(**arguments), task.seconds, permit)
 
 
 async def _perform(raw: RawValue, work: Work) -> RawValue:
@@ -167,23 +169,23 @@ async def _attempt(plan: Plan, task: Task, work: Work) -> Outcome:
     return structs.replace(outcome, value=keys.scrub_json(outcome.value))
 
 
-async def _timed(run: Callable[[], Any], seconds: float, *, writes: bool) -> Outcome:
+async def _timed(run: Callable[[], Any], seconds: float, permit: Permit) -> Outcome:
     """Call a user's function, and time it in its own thread, so that waits for the loop do not count."""
 
     def begin() -> Outcome | Awaitable[Outcome]:
-        may_write.set(writes)
         began = time.perf_counter()
         try:
-            result = run()
+            with permit:
+                result = run()
         except Exception as fault:
             return _raised(fault, began)
         return finish(result) if inspect.isawaitable(result) else _returned(result, began)
 
     async def finish(pending: Awaitable[Any]) -> Outcome:
-        may_write.set(writes)
         began = time.perf_counter()
         try:
-            return _returned(await pending, began)
+            with permit:
+                return _returned(await pending, began)
         except Exception as fault:
             return _raised(fault, began)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from msgspec import structs
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
@@ -11,8 +12,8 @@ from temporalio.converter import DataConverter
 
 from orceval_nb.temporal.connection import Connection
 from orceval_nb.temporal.failures import root_cause
-from orceval_nb.temporal.flow_messages import WRITE_ONCE, Report, Start, unpacked
-from orceval_nb.trace import Trace
+from orceval_nb.temporal.flow_messages import WRITE_ONCE, Outcome, Report, Start, Task, unpacked
+from orceval_nb.trace import StepTrace, Trace
 
 _CUT_OFF: Final = {
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED: "terminated",
@@ -41,11 +42,29 @@ async def read_past(connection: Connection, workflow_id: str) -> Past:
 async def past_in(
     events: Sequence[HistoryEvent], converter: DataConverter, workflow_id: str, url: str | None
 ) -> Past:
-    """Read the history of a flow's execution. One that did not close by itself shows no steps."""
+    """Read the history of a flow's execution. One that was cut off shows only its writing tools."""
 
     async def first(payloads: Payloads) -> RawValue:
         value: RawValue = (await converter.decode(payloads.payloads, [RawValue]))[0]
         return value
+
+    async def writes() -> tuple[StepTrace, ...]:
+        begun: dict[int, StepTrace] = {}
+        for event in events:
+            scheduled = event.activity_task_scheduled_event_attributes
+            completed = event.activity_task_completed_event_attributes
+            if scheduled.input.payloads:
+                task = unpacked(await first(scheduled.input), Task)
+                begun[event.event_id] = StepTrace(
+                    task.step_id, str(task.tool), "call", "unfinished", task.value
+                )
+            elif step := begun.get(completed.scheduled_event_id):
+                outcome = unpacked(await first(completed.result), Outcome)
+                status = "failed" if outcome.fault else "completed"
+                begun[completed.scheduled_event_id] = structs.replace(
+                    step, status=status, output=outcome.value, error=outcome.error or None
+                )
+        return tuple(begun.values())
 
     start = unpacked(await first(events[0].workflow_execution_started_event_attributes.input), Start)
     last, ending = events[-1], "result"
@@ -61,7 +80,8 @@ async def past_in(
     else:
         status, ending = _CUT_OFF.get(last.event_type, "running"), "stopped"
         reason = last.workflow_execution_terminated_event_attributes.reason
-        report = Report(Trace(status=status, error=f"The execution's status is {status}. {reason}".strip()))
+        error = f"The execution's status is {status}. {reason}".strip()
+        report = Report(Trace(status=status, error=error, steps=await writes()))
     elapsed_ms = (last.event_time.ToMicroseconds() - events[0].event_time.ToMicroseconds()) / 1000
     wrote = any(
         event.activity_task_scheduled_event_attributes.activity_type.name == WRITE_ONCE for event in events

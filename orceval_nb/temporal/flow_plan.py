@@ -18,6 +18,7 @@ from orceval_nb.flows.flow import Place
 from orceval_nb.flows.prompted import Prompted
 from orceval_nb.flows.specs import spec_of
 from orceval_nb.temporal.flow_messages import Outcome, PlanRef
+from orceval_nb.temporal.served import check_served
 from orceval_nb.values import Json, encode, loads
 
 _LOOP_PARAMETERS = ("item", "index")
@@ -45,7 +46,7 @@ class Callee(NamedTuple):
 class Plan:
     """What every row of a run shares."""
 
-    def __init__(self, flow: Flow, settings: Settings) -> None:
+    def __init__(self, flow: Flow, settings: Settings, *, received: bool = False) -> None:
         self.flow = flow
         self.settings = settings
         self.places = {place.id: place for place in flow.places()}
@@ -53,6 +54,7 @@ class Plan:
         self.underway: dict[str, dict[str, asyncio.Task[Outcome]]] = {}
         """Where the run is this process's own: the work of each row that it still wants, by activity id."""
         self._ready = False
+        self._from_elsewhere = received
 
     def for_this_process(self) -> PlanRef:
         """A reference that holds only here, for as long as the plan is kept."""
@@ -73,7 +75,7 @@ class Plan:
     @functools.lru_cache(maxsize=32)
     def _received(cls, content: bytes) -> Self:
         spec, settings = loads(content)
-        return cls(Flow.from_spec(spec), msgspec.convert(settings, Settings))
+        return cls(Flow.from_spec(spec), msgspec.convert(settings, Settings), received=True)
 
     @property
     def writes(self) -> bool:
@@ -97,8 +99,12 @@ class Plan:
 
     def _check_step(self, place: Place) -> None:
         step = place.step
-        for tool in step.used_tools():
-            tool.function.resolve()
+        for function in step.functions():
+            if self._from_elsewhere:
+                check_served(function)
+            function.resolve()
+        for tool in () if self.settings.live else step.used_tools():
+            tool.check_still_readonly()
         if isinstance(step, Prompted):
             llm.check_model(step.model, step.api_base, step.settings)
         if isinstance(step, Code):

@@ -31,8 +31,10 @@ from temporalio.worker import (
 from orceval_nb.equality import same
 from orceval_nb.temporal.decoding import one_or_many, value_of
 from orceval_nb.temporal.failures import FAILED_ATTEMPTS, retries_for_ever
+from orceval_nb.temporal.model_results import tool_within
 from orceval_nb.temporal.overrides import with_model
 from orceval_nb.temporal.protocol import GUARDED, MEMO_KEY, NOTE_ACTIVITY, Note, Orders, call_arguments
+from orceval_nb.trace import ToolCall
 from orceval_nb.values import Json, dumps, shown
 
 _Start = StartActivityInput | StartLocalActivityInput
@@ -53,7 +55,9 @@ def guard_for(host: Host) -> type[WorkflowInboundInterceptor]:
 
     class Guarded(WorkflowInboundInterceptor):
         def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-            super().init(_Guard(outbound, host))
+            guard = _Guard(outbound, host)
+            guard.watch_cancels()
+            super().init(guard)
 
     return Guarded
 
@@ -106,16 +110,32 @@ class _Guard(WorkflowOutboundInterceptor):
         self.next.continue_as_new(replace(input, workflow=GUARDED + name, memo=memo, task_queue=queue))
 
     async def signal_external_workflow(self, input: SignalExternalWorkflowInput) -> None:
-        info = workflow.info()
-        input = replace(input, workflow_id=self._children.get(input.workflow_id, input.workflow_id))
-        root = (info.root or info).workflow_id
-        if not (
-            self._may_run(input.signal)
-            or input.workflow_id == root
-            or input.workflow_id.startswith(f"{root}/")
-        ):
-            await self._refuse_dry(input.signal, "signal")
-        await self.next.signal_external_workflow(input)
+        workflow_id = await self._addressee(input.workflow_id, input.signal, "signal")
+        await self.next.signal_external_workflow(replace(input, workflow_id=workflow_id))
+
+    def watch_cancels(self) -> None:
+        """The SDK has no interceptor for cancelling another execution, so its handles are changed instead."""
+        runtime: Any = workflow._Runtime.current()
+        handle_of = runtime.workflow_get_external_workflow_handle
+
+        def watched(id: str, *, run_id: str | None) -> Any:
+            async def cancel(**options: Any) -> None:
+                await handle_of(await self._addressee(id, "cancel", "request"), run_id=run_id).cancel(
+                    **options
+                )
+
+            handle = handle_of(id, run_id=run_id)
+            handle.cancel = cancel
+            return handle
+
+        runtime.workflow_get_external_workflow_handle = watched
+
+    async def _addressee(self, workflow_id: str, name: str, kind: str) -> str:
+        """The id that a message goes to. A dry run sends none beyond its own executions."""
+        info, workflow_id = workflow.info(), self._children.get(workflow_id, workflow_id)
+        if not (self._may_run(name) or f"{workflow_id}/".startswith(f"{(info.root or info).workflow_id}/")):
+            await self._refuse_dry(name, kind)
+        return workflow_id
 
     async def start_nexus_operation(
         self, input: StartNexusOperationInput[Any, Any]
@@ -141,7 +161,9 @@ class _Guard(WorkflowOutboundInterceptor):
         converter = workflow.payload_converter()
         arguments = [value_of(payload, converter) for payload in converter.to_payloads(input.args)]
         note = Note(input.activity, kind, arguments, next(self._positions))
-        work = self._run(input, note) if self._may_run(input.activity) else self._stand_in(input, note)
+        carried = tool_within(note.name, arguments)
+        runs = self._may_run(note.name) or (carried and self._may_run(carried["name"]))
+        work = self._run(input, note) if runs else self._stand_in(input, note, carried)
         # The SDK's own handle is a task too.
         return cast(workflow.ActivityHandle[Any], asyncio.create_task(work))
 
@@ -173,18 +195,24 @@ class _Guard(WorkflowOutboundInterceptor):
                 await self._refuse(structs.replace(note, activity_id=input.activity_id), why)
             raise
 
-    async def _stand_in(self, input: _Start, note: Note) -> Any:
-        recording = self._recording_of(note)
+    async def _stand_in(self, input: _Start, note: Note, carried: ToolCall | None) -> Any:
+        recording, samples = self._recording_of(note), self._orders.samples
         if recording is not None:
             error = None if "result" in recording else str(recording["error"])
             note = structs.replace(note, answered_by="recording", result=recording.get("result"), error=error)
-        elif note.name in self._orders.samples:
-            note = structs.replace(note, answered_by="sample", result=self._orders.samples[note.name])
+        elif carried and carried["name"] in samples:
+            returned = {"kind": "tool_return", "result": samples[carried["name"]]}
+            note = structs.replace(note, answered_by="sample", result=returned)
+        elif note.name in samples:
+            note = structs.replace(note, answered_by="sample", result=samples[note.name])
         else:
-            arguments = shown(call_arguments(note.arguments, self._names(note)))
+            subject = f"Tool {carried['name']!r}" if carried else f"Activity {note.name!r}"
+            arguments = shown(
+                carried["arguments"] if carried else call_arguments(note.arguments, self._names(note))
+            )
             await self._refuse(
                 note,
-                f"Activity {note.name!r} is not readonly, so a dry run does not execute it, and the case "
+                f"{subject} is not readonly, so a dry run does not execute it, and the case "
                 f"has no recorded call with the arguments {arguments}. Give it an answer in samples=, "
                 "list it in readonly= if it changes nothing, or run with live=True.",
             )
@@ -224,6 +252,8 @@ class _Guard(WorkflowOutboundInterceptor):
         if "arguments" not in call:  # Most SDKs do not record a local activity's.
             return True
         recorded, values, names = call["arguments"], note.arguments, self._names(note)
+        if carried := tool_within(note.name, values):
+            return same(carried, tool_within(note.name, recorded))
         if names is None and isinstance(recorded, dict):
             names = list(recorded)
         forms = [values, one_or_many(values)]

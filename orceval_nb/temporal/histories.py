@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from google.protobuf.json_format import ParseError
-from msgspec import structs
+from msgspec import DecodeError, structs
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 
@@ -36,7 +36,7 @@ def read_history(
         ) from fault
     try:
         return background.wait(_traced(history, converter or DataConverter.default, prices or {}))
-    except Error as fault:
+    except (Error, DecodeError) as fault:
         raise Error(f"{path}: {fault}") from fault
 
 

@@ -71,6 +71,16 @@ def requested_calls(result: Json) -> list[ToolCall] | None:
     return None
 
 
+def tool_within(activity: str, arguments: Json) -> ToolCall | None:
+    """The call that an activity carries. pydantic-ai runs every tool through one, beside ids that vary."""
+    values = list(arguments.values()) if isinstance(arguments, dict) else arguments
+    if activity.endswith("__call_tool"):
+        for given in _objects([arguments]) + _objects(values)[:1]:
+            if "name" in given:
+                return {"name": str(given["name"]), "arguments": given.get("tool_args", given)}
+    return None
+
+
 def _objects(value: Json) -> list[dict[str, Json]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 

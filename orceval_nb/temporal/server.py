@@ -214,7 +214,8 @@ def _answers(running: Running) -> bool:
     deadline = time.monotonic() + _START_SECONDS
     while running.process() and time.monotonic() < deadline:
         time.sleep(0.02)
-        # The Web UI's port is no sign, because it opens before the server's.
-        with suppress(OSError), socket.create_connection((HOST, running.port), timeout=1):
-            return True
+        # An open port is no sign: the program listens for a moment to see that it is free. gRPC speaks first.
+        with suppress(OSError), socket.create_connection((HOST, running.port), timeout=1) as line:
+            if line.recv(1):
+                return True
     return False

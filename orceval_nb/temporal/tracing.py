@@ -6,7 +6,7 @@ from orceval_nb.keys import scrub, scrub_json
 from orceval_nb.llm import Prices
 from orceval_nb.temporal.decoding import one_or_many
 from orceval_nb.temporal.events import Call
-from orceval_nb.temporal.model_results import requested_calls, usage_in
+from orceval_nb.temporal.model_results import requested_calls, tool_within, usage_in
 from orceval_nb.temporal.protocol import Parameters, call_arguments
 from orceval_nb.temporal.spans import Spans
 from orceval_nb.trace import StepTrace, ToolCall, Trace, Usage
@@ -118,11 +118,8 @@ class _Tracer:
             made["duration_ms"] = step.duration_ms
 
     def _request_for(self, call: Call) -> ToolCall | None:
-        first = (call.arguments or [None])[0]
-        # pydantic-ai runs every tool through one activity, whose argument names the tool.
-        name = (
-            first.get("name") if call.name.endswith("__call_tool") and isinstance(first, dict) else call.name
-        )
+        carried = tool_within(call.name, call.arguments)
+        name = carried["name"] if carried else call.name
         position = next((at for at, request in enumerate(self._requested) if request["name"] == name), None)
         return None if position is None else self._requested.pop(position)
 

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Final
@@ -20,6 +20,7 @@ from orceval_nb.temporal.flow_activities import ACTIVITIES
 from orceval_nb.temporal.flow_ledger import WORKER_SILENCE
 from orceval_nb.temporal.flow_messages import PlanRef, packed
 from orceval_nb.temporal.flow_workflow import FlowWorkflow, ReadinessWorkflow
+from orceval_nb.temporal.served import allowed_packages
 from orceval_nb.temporal.watchdog import pollers_of
 
 QUEUE_VARIABLE: Final = "ORCEVAL_TASK_QUEUE"
@@ -64,16 +65,19 @@ async def serve(
     *,
     task_queue: str | None = None,
     concurrency: int = 64,
+    allow: Iterable[str] = (),
     on_ready: Callable[[str], object] = lambda _: None,
 ) -> None:
     """Execute the rows of other processes' runs until cancelled, at most `concurrency` at once.
 
-    Functions are found by import, from the working folder too. Without an address, Temporal's environment
-    settings name the server. `on_ready` is given a line for people once the worker is connected.
+    Functions are found by import, from the working folder too. Those of the standard library and of
+    installed packages are refused, unless `allow` names their package. Without an address, Temporal's
+    environment settings name the server. `on_ready` is given a line for people once the worker is connected.
     """
     if concurrency < 1:
         raise Error(f"concurrency must be 1 or more, not {concurrency}.")
     sys.path.append(str(Path.cwd()))
+    allowed_packages.update([allow] if isinstance(allow, str) else allow)
     connection = await Connection.to_cluster(address)
     task_queue = task_queue or shared_queue()
     async with flow_worker(connection.client, task_queue, concurrency):

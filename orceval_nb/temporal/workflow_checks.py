@@ -53,7 +53,7 @@ def override_fault(workflow: Call, models: str | dict[str, str], inventory: Inve
     """Why a completed execution is no evidence about the overriding models, or None if it is."""
     activities = [call for call in every_call(workflow) if call.kind != "child_workflow"]
     for call in activities:
-        if fault := _call_fault(call, blanket=isinstance(models, str)):
+        if fault := _call_fault(call, models):
             return fault
     applied = {call.name for call in activities if call.note and call.note.model}
     if isinstance(models, str):
@@ -64,12 +64,15 @@ def override_fault(workflow: Call, models: str | dict[str, str], inventory: Inve
     return str(not_found("the workflow", "activity", unknown, sorted(known))) if unknown else None
 
 
-def _call_fault(call: Call, blanket: bool) -> str | None:
+def _call_fault(call: Call, models: str | dict[str, str]) -> str | None:
+    blanket = isinstance(models, str)
     note, reported = call.note, reported_model(call.result)
     if call.status != "completed" or (note and note.answered_by != "tool"):
         return None
     used_a_model = usage_in(call.result, call.arguments or [], None, {})[0] is not None
     if not (note and note.model):
+        if not blanket and call.name in models:
+            return f"{call.name!r} ran in a child workflow that is listed in readonly=, and so runs as it is."
         if blanket and used_a_model:
             return f"{call.name!r} called a model, but is not in readonly= or lacks {_NAMES_A_MODEL}."
         return None

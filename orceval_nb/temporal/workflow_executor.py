@@ -1,6 +1,7 @@
 """Executes an existing workflow, one execution per row, on its own worker or on a private one."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import msgspec
 from msgspec import structs
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHandle
 from temporalio.common import (
     PinnedVersioningOverride,
     RawValue,
@@ -38,6 +39,7 @@ from orceval_nb.values import Json, dumps, encode, shown
 _SERVER_MARGIN = timedelta(seconds=10)
 _PROBE_SECONDS = 20
 _STOP_SECONDS = 5
+_NEW_VERSION_SECONDS = 5
 _THEIR_STORAGE = "give the workflow and its worker one data converter with external storage"
 
 
@@ -186,23 +188,9 @@ class WorkflowExecutor:
         self, workflow_id: str, name: str, arguments: list[Json], memo: dict[str, str] | None, timeout: float
     ) -> tuple[str, Stuck] | None:
         """Start an execution and wait for it to close. If we had to stop it: its status, and why."""
-        deployment, _, build_id = (self._target.version or "").partition(".")
-        pin = PinnedVersioningOverride(WorkerDeploymentVersion(deployment, build_id)) if build_id else None
         watchdog = Watchdog(self._client, workflow_id)
         waits: list[asyncio.Task[Any]] = []
-        start = self._client.start_workflow(
-            name,
-            args=arguments,
-            id=workflow_id,
-            task_queue=self._queue,
-            result_type=RawValue,
-            memo=memo,
-            execution_timeout=timedelta(seconds=timeout) + _SERVER_MARGIN,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            versioning_override=pin,
-            request_eager_start=self._worker is not None,
-        )
-        starting = asyncio.create_task(start)
+        starting = asyncio.create_task(self._start(workflow_id, name, arguments, memo, timeout))
         try:
             handle = await asyncio.shield(starting)
             closed, stuck = waits = [
@@ -231,6 +219,32 @@ class WorkflowExecutor:
             for wait in [starting, *waits]:
                 if not wait.cancel() and not wait.cancelled():
                     wait.exception()
+
+    async def _start(
+        self, workflow_id: str, name: str, arguments: list[Json], memo: dict[str, str] | None, timeout: float
+    ) -> WorkflowHandle[Any, Any]:
+        deployment, _, build_id = (self._target.version or "").partition(".")
+        pin = PinnedVersioningOverride(WorkerDeploymentVersion(deployment, build_id)) if build_id else None
+        # The server learns of a worker's version a moment after the worker starts.
+        patient_until = time.monotonic() + (_NEW_VERSION_SECONDS if pin else 0)
+        while True:
+            try:
+                return await self._client.start_workflow(
+                    name,
+                    args=arguments,
+                    id=workflow_id,
+                    task_queue=self._queue,
+                    result_type=RawValue,
+                    memo=memo,
+                    execution_timeout=timedelta(seconds=timeout) + _SERVER_MARGIN,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    versioning_override=pin,
+                    request_eager_start=self._worker is not None,
+                )
+            except RPCError as fault:
+                if fault.status != RPCStatusCode.FAILED_PRECONDITION or time.monotonic() >= patient_until:
+                    raise
+            await asyncio.sleep(0.25)
 
     async def _stop(self, workflow_id: str, reason: str) -> None:
         # Children that were started to outlive their parent are stopped too.

@@ -150,6 +150,8 @@ class Errand:
                 return await workflow.execute_child_workflow(Notify.run, "far", task_queue="shop-plain")
             case "signal":
                 return await workflow.get_external_workflow_handle("production").signal("ship")
+            case "cancel":
+                return await workflow.get_external_workflow_handle("production").cancel()
             case "together":
                 sent = workflow.start_activity(mail, "first", **SOON)
                 return await asyncio.gather(sent, workflow.start_activity(look_up, "second", **SOON))

@@ -215,3 +215,10 @@ def test_a_failed_fetch_of_the_binary_names_the_ways_out(tmp_path, monkeypatch):
     monkeypatch.setattr(binary, "_install", offline)
     with pytest.raises(oe.Error, match=r"no route.*on PATH"):
         binary.temporal_binary()
+
+
+def test_a_port_that_is_open_but_silent_is_not_taken_for_the_server(monkeypatch):
+    monkeypatch.setattr(server, "_START_SECONDS", 0.1)
+    monkeypatch.setattr(server.Running, "process", lambda _: psutil.Process())
+    with socket.create_server((server.HOST, 0)) as listener:
+        assert not server._answers(server.Running("", 0, listener.getsockname()[1], 0))

@@ -1,6 +1,4 @@
 import asyncio
-import contextlib
-import functools
 import os
 import subprocess
 import sys
@@ -8,8 +6,10 @@ import types
 import uuid
 
 import pytest
+from temporalio import workflow
+from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
 from temporalio.converter import DataConverter
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker, WorkerDeploymentConfig
 
 import orceval_nb as oe
 from orceval_nb import background
@@ -156,12 +156,13 @@ def test_several_arguments_are_unpacked_from_a_list(ws):
 
 
 def test_a_dry_run_reaches_nothing_on_other_queues(engine, effects):
-    inputs = ["far activity", "far child", "signal", "together"]
+    inputs = ["far activity", "far child", "signal", "cancel", "together"]
     errand = on_its_worker("Errand", samples={"mail": "pretend"}, readonly=["look_up"])
-    activity, child, signal, together = traces(engine, errand, inputs)
+    activity, child, signal, cancel, together = traces(engine, errand, inputs)
     assert activity.output == "pretend"
     assert "Child workflow 'Notify' was not run" in child.error
     assert "does not send the signal 'ship'" in signal.error
+    assert "does not send the request 'cancel'" in cancel.error
     assert [step.name for step in together.steps] == ["mail", "look_up"]
     assert effects() == []
 
@@ -421,3 +422,27 @@ class Greet:
 def test_settings_that_cannot_work_are_refused(arguments, settings, cause):
     with pytest.raises(oe.Error, match=cause):
         oe.Workflow(*arguments, **settings)
+
+
+@workflow.defn(versioning_behavior=VersioningBehavior.PINNED)
+class Fresh:
+    @workflow.run
+    async def run(self) -> str:
+        return "served"
+
+
+def test_a_version_can_be_pinned_as_soon_as_its_worker_starts(engine):
+    async def execute():
+        deployment = WorkerDeploymentConfig(WorkerDeploymentVersion("fresh", "1"), use_worker_versioning=True)
+        async with Worker(
+            (await engine.connect()).client,
+            task_queue="fresh",
+            workflows=[Fresh],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            deployment_config=deployment,
+        ):
+            target = oe.Workflow("Fresh", task_queue="fresh", version="fresh.1")
+            executor = await engine.prepare(target, Options(live=True))
+            return await executor.execute(uuid.uuid4().hex, None, ())
+
+    assert background.wait(execute()).output == "served"
