@@ -6,6 +6,7 @@ from typing import Any, Final
 import ipywidgets
 import polars as pl
 from markupsafe import Markup
+from rapidfuzz.distance import Prefix
 
 from orceval_nb.analysis.browsing import PAGE_SIZE, Browser, Page
 from orceval_nb.values import clip
@@ -22,6 +23,7 @@ Key = tuple[str, int | None]
 """A case id, and one of its repeats or None for the case as a whole."""
 
 _FILTER_NAMES: Final = {"pass": "Passed", "fail": "Failed", "error": "Errors", "changed_test": "Test changed"}
+_SHARED_SHOWN: Final = 10
 _MOST_TAGS: Final = 200
 _MOST_REPEATS: Final = 50
 _RESULT: Final = Column("Result", "nowrap", "1%", "status")
@@ -177,5 +179,17 @@ def _result(case: dict[str, Any]) -> Pill:
 
 def _cells(row: dict[str, Any], texts: list[str], measures: list[str]) -> list[str]:
     values = row | {"actual_output": row["error"]} if row["actual_output"] is None else row
+    if len(texts) == 3:
+        values = values | dict(
+            zip(texts[1:], _from_difference(*(values[name] for name in texts[1:])), strict=True)
+        )
     written = [formats.DASH if values[name] is None else brief(values[name]) for name in texts]
     return written + [_MEASURES[name][1](row[name]) for name in measures]
+
+
+def _from_difference(one: str | None, other: str | None) -> tuple[str | None, str | None]:
+    """Two texts that begin alike would look the same in narrow cells, so that beginning is cut."""
+    if one is None or other is None or one == other:
+        return one, other
+    start = Prefix.similarity(one, other) - _SHARED_SHOWN
+    return (f"…{one[start:]}", f"…{other[start:]}") if start > _SHARED_SHOWN else (one, other)

@@ -226,11 +226,12 @@ class LaunchPanel(Panel):
         self._changed()
 
     def _target_changed(self) -> None:
-        """Until the user has changed anything else, another target brings the settings of its last run."""
+        """Until the user has changed anything else, another flow brings the settings of its last run."""
         if self._filling:
             return
-        if not self._is_edited and self.target.flow and self.target.name != self.selection.get("flow"):
-            self._start_from(each for each in self._latest if each.target_name == self.target.name)
+        flow = self.target.flow and self.target.flow.name
+        if not self._is_edited and flow != self.selection.get("flow"):
+            self._start_from(each for each in self._latest if each.target_name == flow)
         self._changed()
 
     def _start_from(self, manifests: "Iterable[Manifest]") -> bool:
@@ -263,7 +264,7 @@ class LaunchPanel(Panel):
             tags = sorted({tag for case in self.ws.datasets[self.dataset.value] for tag in case.tags})
             offer(self.tag, {tag: tag for tag in tags})
         self.output.options = self.target.outputs()
-        self.name.placeholder = self._default_name(self.target.name)
+        self.name.placeholder = self._default_name(self.target.name or "workflow")
         self.select(dataset=self.dataset.value, flow=self.target.flow and self.target.flow.name)
         self.forecast.refresh()
 

@@ -50,7 +50,8 @@ class TargetForm(Stack):
         self._diagram = Html(classes="oe-outline")
         self.models = Stack()
         self.overrides = Stack(self.models, self._model)
-        choices = Box(field("Flow or workflow", self.choice), self._version, classes="oe-form")
+        hint = "A flow is listed once it has been run, or given to ws.flows.publish."
+        choices = Box(field("Flow or workflow", self.choice, hint), self._version, classes="oe-form")
         super().__init__(choices, self._address, self._diagram)
 
     def load(self, manifests: "list[Manifest]") -> None:

@@ -170,6 +170,8 @@ def test_another_flow_brings_its_last_settings_until_something_is_typed(ws):
     launcher = LaunchPanel(ws)
     launcher.target.choose("one")
     assert (launcher.output.value, launcher.arguments()["name"]) == ("{{steps.one}}", "one")
+    launcher.target.choice.label = "Another Temporal workflow…"
+    assert launcher.output.value == ""
     launcher.output.value = "{{output}}"
     launcher.target.choose("two")
     assert launcher.output.value == "{{output}}"

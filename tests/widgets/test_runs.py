@@ -58,6 +58,12 @@ def test_the_table_pages_filters_sorts_and_searches(ws):
     assert "No case matches" in panel.text
 
 
+def test_long_values_are_shown_from_where_they_differ(ws):
+    start = "The total of this invoice, with tax, is "
+    panel = RunPanel(ws, ws.record("e", [oe.Case("q", f"{start}12", id="a")], {"a": f"{start}21"}))
+    assert panel.cases.table.rows["a", None][3:] == ["…h tax, is 12", "…h tax, is 21"]
+
+
 def test_repeats_unfold_and_each_can_be_opened(ws):
     outputs = [{"case_id": "a", "repeat": n, "output": text} for n, text in ((1, "yes"), (2, "no"))]
     panel = RunPanel(ws, ws.record("e", [oe.Case("q", "yes", id="a")], outputs))
