@@ -39,7 +39,13 @@ class DatasetsPanel(Panel):
         self._detail, self._page = Stack(), Stack()
         side = Stack(self.search, self.list, self.button("New dataset", self._new), classes="oe-side")
         self._overview = Box(side, self._detail, classes="oe-split")
-        self.body.show(self._overview, self._page)
+        self._back = self.button("←", lambda: self._leave(partial(self._move_to, None)), "quiet")
+        self._place = Html(classes="oe-label oe-push")
+        self._previous = self.button("‹ Previous", lambda: self._step(-1), "quiet")
+        self._next = self.button("Next ›", lambda: self._step(1), "quiet")
+        self._trail = Row(self._back, self._place, self._previous, self._next, classes="oe-trail")
+        self.body.show(self._overview, self._trail, self._page)
+        self._show_page()
         with self.showing_errors():
             self.refresh()
 
@@ -95,7 +101,7 @@ class DatasetsPanel(Panel):
         self.list.fill({dataset.name: [_entry(dataset)] for dataset in found})
 
     def _show_dataset(self, name: str) -> None:
-        self.cases = DatasetCases(self, self.ws.datasets[name], self._edit)
+        self.cases = DatasetCases(self, self.ws.datasets[name], self._picked)
         self._detail.show(self.cases)
         self.list.select(name)
         self.select(dataset=name)
@@ -103,6 +109,7 @@ class DatasetsPanel(Panel):
     def _show_page(self, *parts: object) -> None:
         self._page.show(*parts)
         set_visible(self._overview, not parts)
+        set_visible(self._trail, self.editor)
 
     def _show_case(self, case_id: str | None) -> None:
         """Read the dataset again, and show a case of it, or with None its list."""
@@ -119,26 +126,34 @@ class DatasetsPanel(Panel):
     def _edit(self, case_id: str | None) -> None:
         assert self.cases is not None
         cases, name = self.cases, str(self.cases.dataset.name)
-        self.editor, self.form = CaseEditor(self, cases.dataset, case_id, self._show_case), None
-        trail = [self._link(f"← {clip(name, 40)}", None)]
-        if case_id is not None and (place := cases.place_of(case_id)) is not None:
-            cases.reveal(case_id)
-            trail.append(Html(f"Case {place + 1:,} of {len(cases.found):,}", classes="oe-label oe-push"))
-            for label, other in (("‹ Previous", place - 1), ("Next ›", place + 1)):
-                trail.append(self._link(label, cases.found[other % len(cases.found)].id))
-                trail[-1].disabled = not 0 <= other < len(cases.found)
-        self._show_page(Row(*trail, classes="oe-trail"), self.editor)
+        self.editor, self.form = CaseEditor(self, cases.dataset, case_id, self._move_to), None
+        self._show_page(self.editor)
+        self._back.description = f"← {clip(name, 40)}"
+        place, total = cases.reveal(case_id), len(cases.found)
+        self._place.show("" if place is None else f"Case {place + 1:,} of {total:,}")
+        self._previous.disabled, self._next.disabled = not place, place in (None, total - 1)
         self.select(dataset=name, case_id=case_id)
 
-    def _link(self, label: str, case_id: str | None) -> Any:
-        return self.button(label, lambda: self._leave(partial(self._show_case, case_id)), "quiet")
+    def _step(self, by: int) -> None:
+        assert self.cases is not None
+        place = self.cases.reveal(self.selection["case_id"]) or 0
+        self._leave(partial(self._show_case, self.cases.found[place + by].id))
+
+    def _picked(self, case_id: str | None) -> None:
+        self._edit(case_id)
+        self._back.focus()
+
+    def _move_to(self, case_id: str | None) -> None:
+        # What had the keyboard is about to close, and the page would lose its place.
+        self._show_case(case_id)
+        (self._back if self.editor else self.cases.search if self.cases else self.search).focus()
 
     def _new(self) -> None:
         def done(name: str | None) -> None:
             if name is not None:
                 self.search.value = ""
                 self._show_dataset(name)
-            self._show_case(None)
+            self._move_to(None)
 
         self.form = NewDataset(self, done)
         self._show_page(self.form)

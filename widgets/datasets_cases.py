@@ -26,10 +26,10 @@ _FORMATS: Final = {
     "Parquet": ".parquet",
 }
 _COLUMNS: Final = [
-    Column("Case", "line", "16%"),
+    Column("Case", "line", "20%"),
     Column("Input", "line"),
-    Column("Expected", "line", "23%"),
-    Column("Tags", "line", "16%"),
+    Column("Expected", "line", "22%"),
+    Column("Tags", "line", "14%"),
 ]
 
 
@@ -73,14 +73,12 @@ class DatasetCases(Stack):
         self.found = matching(dataset, self.search.value)
         self._turn(self._first)
 
-    def reveal(self, case_id: str) -> None:
-        """Turn to the page that has a case, and mark it."""
+    def reveal(self, case_id: str | None) -> int | None:
+        """Turn to the page that has a case, mark it, and give its place among those that are found."""
+        place = next((place for place, case in enumerate(self.found) if case.id == case_id), None)
         self.table.selected = case_id
-        self._turn(self.place_of(case_id) or 0)
-
-    def place_of(self, case_id: str | None) -> int | None:
-        """Where a case is among those that are found."""
-        return next((place for place, case in enumerate(self.found) if case.id == case_id), None)
+        self._turn(self._first if place is None else place)
+        return place
 
     def _searched(self) -> None:
         self.found = matching(self.dataset, self.search.value)

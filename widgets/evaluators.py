@@ -43,6 +43,7 @@ class EvaluatorsPanel(Panel):
         super().__init__(ws)
         self.verdict: Verdict | None = None
         self._stored: str | None = None
+        self._is_awaited = False
         self.search = self.watch(search_box("Search evaluators"), self._list)
         self.list = Table([Column("", "line")], self.guarded(self.visit), height=470)
         self.name = ipywidgets.Text(placeholder="polite-reply")
@@ -137,25 +138,24 @@ class EvaluatorsPanel(Panel):
 
     def _forget(self) -> None:
         # A verdict must not stand beside settings other than those that gave it.
-        self.verdict = None
+        self.verdict, self._is_awaited = None, False
         self._result.show()
 
-    def _read_trial(self) -> tuple[Evaluator, Sample]:
-        return self.evaluator, Sample(**settings_of({name: self.sample[name] for name in self._sampled()}))
-
     def _try(self) -> None:
-        evaluator, sample = tried = self._read_trial()
+        evaluator = self.evaluator
+        sample = Sample(**settings_of({name: self.sample[name] for name in self._sampled()}))
 
         def show(verdict: Verdict) -> None:
-            if self._read_trial() == tried:
+            if self._is_awaited:
                 self.verdict = verdict
                 score = "" if verdict.score is None else f"score {formats.score(verdict.score)}"
                 title = formats.joined(verdict.status.capitalize(), score)
                 self._result.show(Banner(verdict.status, title, clip(verdict.reason, 2000)))
 
-        self.start(
-            "Asking the model" if evaluator.models() else "", lambda: sample.verdict_of(evaluator), show
-        )
+        if not self.busy:
+            self._is_awaited = True
+            self._result.show(render("controls.html", "working", "Checking"))
+            self.start("", lambda: sample.verdict_of(evaluator), show)
 
     def _save(self) -> None:
         name, evaluator, stored = self._stored or self.name.value.strip(), self.evaluator, self.ws.evaluators

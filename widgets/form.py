@@ -87,8 +87,10 @@ def settings_of(inputs: Mapping[str, Input]) -> dict[str, Any]:
 
 
 def in_order(inputs: Iterable[Input]) -> list[Input]:
-    """Inputs as a form lays them out: check boxes last, so that the rows line up."""
-    return sorted(inputs, key=lambda each: isinstance(each.control, ipywidgets.Checkbox))
+    """Inputs as a form lays them out: wide ones and then check boxes last, so that the rows line up."""
+    return sorted(
+        inputs, key=lambda each: (isinstance(each.control, ipywidgets.Checkbox), isinstance(each, ValueInput))
+    )
 
 
 def _without_none(annotation: Any) -> tuple[Any, bool]:

@@ -184,7 +184,7 @@ def _meaning(value: Json, mode: str | None) -> str:
         return "" if value else "Empty text"
     other = type_name(spelt)
     if isinstance(value, Cell):
-        return f"A cell from a file. It equals the text {shown(value, 30)}, and also that as {other}."
+        return f"A cell from a file: it matches both {shown(value, 24)} and {shown(spelt, 24)}."
     return f"Text, not {other}. Choose JSON to make it {other}."
 
 

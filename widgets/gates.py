@@ -241,12 +241,7 @@ def _log_table(events: list[dict[str, Any]]) -> blocks.Table | None:
             event["environment"],
             Pill(_TONES[event["action"]], event["action"]),
             " → ".join(_label(version) for version in (event["previous"], event["version"]) if version),
-            clip(
-                formats.joined(
-                    event["reason"], event["evidence"], event["unmet"] and f"Not met: {event['unmet']}"
-                ),
-                500,
-            ),
+            render("editors.html", "grounds", event),
         )
         for event in events[:_LOGGED]
     ]

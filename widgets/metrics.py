@@ -59,7 +59,12 @@ class MetricCard(Stack):
             self._describe()
 
     def _changed(self) -> None:
-        if self.form and self._seen and (step := self.form.inputs["step"].read() or None) != self._step:
+        if (
+            self.form
+            and self._seen
+            and self._seen.steps
+            and (step := self.form.inputs["step"].read()) != self._step
+        ):
             path, before, self._step = self.form.inputs["path"].control, self._step, step
             path.value = self._seen.path_after_move(before, path.value or None, step) or ""
         self._describe()
@@ -72,15 +77,14 @@ class MetricCard(Stack):
             self.head.show(render("editors.html", "metric", self.unfolded, problem=clip(str(fault), 300)))
             return
         observed = self._seen.value_at(metric.step, metric.path) if self._seen else ABSENT
-        own = metric.own_expected
-        comparison = f"{'not ' * metric.negate}{metric.sort_name()}"
+        comparison = metric.changed(step=None, path=None).describe()
         self.head.show(
             render(
                 "editors.html",
                 "metric",
                 self.unfolded,
                 metric=metric,
-                comparison=metric.name or (comparison if own is ABSENT else f"{comparison} {shown(own, 60)}"),
+                comparison=clip(comparison, 200),
                 observed="" if observed is ABSENT else shown(observed, 160),
                 verdict=self._seen.verdict_of(metric) if self._seen else None,
             )
@@ -123,7 +127,7 @@ class Metrics(Box):
         else:
             why = "Run the dataset once. Then click any field of its output here to check it."
             run = self._panel.button("Run the dataset", self._run_dataset)
-            self._pick_from.show(empty_state("This case has not run yet", why), run)
+            self._pick_from.show(empty_state("No output to pick from yet", why), run)
 
     @property
     def cards(self) -> tuple[MetricCard, ...]:

@@ -12,7 +12,7 @@ from orceval_nb.views.studies import case_grid, study_answers
 from orceval_nb.views.study_page import StudyPage
 
 from .chart import Chart
-from .clickable import Clickable, Tabs
+from .clickable import Tabs
 from .controls import Html, Row, Stack, dollars, empty_state, heading, offer, set_visible
 from .export import Export
 from .panel import Panel
@@ -39,7 +39,8 @@ class StudiesPanel(Panel):
         self.budget = ipywidgets.Text(description="New budget", placeholder="New budget, $")
         self._top, self._state, self._grid, self._answers = Html(), Html(classes="oe-grow"), Html(), Html()
         self.chart = Chart(self.guarded(self._open_run))
-        self.runs = Clickable(self.guarded(self._open_run))
+        self.run = ipywidgets.Dropdown(description="Choice").add_class("oe-grow")
+        runs = Row(self.run, self.button("Open its run", lambda: self._open_run(self.run.value)))
         self._cancel = self.button("Cancel", lambda: self._act("Stopping", self._open.cancel))
         self._resume = self.button("Resume", self._go_on, "primary")
         self._retry = self.button("Retry errors", lambda: self._again("retry_errors"))
@@ -51,9 +52,9 @@ class StudiesPanel(Panel):
             Html(classes="oe-choices"),
         )
         self._tabs = {
-            "choices": Stack(self._table, self.chart, self.runs),
-            "cases": Stack(self._grid, self._more),
-            "questions": self._answers,
+            "choices": Stack(self._table, self.chart, runs),
+            "cases": Stack(self._grid, self._more, classes="oe-grid"),
+            "questions": Stack(self._answers),
         }
         self.tabs = Tabs({name: name.capitalize() for name in self._tabs}, self._show_tab)
         self._results = Stack(self._top, self.tabs, *self._tabs.values())
@@ -140,7 +141,7 @@ class StudiesPanel(Panel):
         self._table.show(*page.figures())
         self.chart.show(frontier_chart(analysis))
         self._answers.show(study_answers(analysis))
-        self.runs.show(render("editors.html", "study_runs", [choice.label for choice in analysis.choices]))
+        offer(self.run, {choice.label: choice.label for choice in analysis.choices})
         self._show_grid(_FEW_CASES)
         return False
 

@@ -95,13 +95,17 @@ class NewDataset(Stack):
                 ("judge", "openai/gpt-4o"),
             )
         }
+        self.lenient = panel.watch(ipywidgets.Checkbox(indent=False), self._preview)
         self._roles = Box(*map(self._role, _ROLES), classes="oe-roles")
-        self._options = Box(
-            field("Encoding", self.options["encoding"], "For text that is not Unicode, such as cp1252."),
-            field("Sheet", self.options["sheet"], "For a workbook with several."),
-            field("Judge", self.options["judge"], "The model for a promptfoo file's rubrics."),
-            classes="oe-form",
-        )
+        self._remedies = {
+            "encoding": field(
+                "Encoding", self.options["encoding"], "Such as cp1252. Press Enter to read it."
+            ),
+            "sheet": field("Sheet", self.options["sheet"], "Its name in the workbook."),
+            "judge": field("Judge", self.options["judge"], "The model that grades the file's rubrics."),
+            "unsupported": field("Import such cases as disabled", self.lenient),
+        }
+        """Each is shown once a refusal or a warning names it."""
         self._shown = Html()
         super().__init__(
             heading("New dataset", "Upload a file of cases, or start empty and add them one by one."),
@@ -109,14 +113,14 @@ class NewDataset(Stack):
             Box(field("Name", self.name), *self.about.fields, classes="oe-form"),
             self._roles,
             self._shown,
-            self._options,
+            *self._remedies.values(),
             Row(
                 panel.button("Create dataset", self._check, "primary"),
                 panel.button("Cancel", lambda: on_done(None)),
             ),
         )
-        set_visible(self._roles, False)
-        set_visible(self._options, False)
+        for part in (self._roles, *self._remedies.values()):
+            set_visible(part, False)
 
     def _role(self, role: str) -> Stack:
         several = self.several.get(role)
@@ -130,6 +134,7 @@ class NewDataset(Stack):
         self._path = None  # Clearing the last file's choices must not read this one with the rest of them.
         for option in self.options.values():
             option.value = ""
+        self.lenient.value = False
         self._offer([])
         self._path = path
         self._preview()
@@ -148,6 +153,7 @@ class NewDataset(Stack):
 
     def _mapping(self) -> dict[str, Any]:
         mapping: dict[str, Any] = {name: each.value.strip() or None for name, each in self.options.items()}
+        mapping["unsupported"] = "disable" if self.lenient.value else "refuse"
         for role, control in self.roles.items():
             if control.value == _SEVERAL:
                 mapping[role] = list(self.several[role].value) or None
@@ -166,8 +172,9 @@ class NewDataset(Stack):
         for role, control in self.several.items():
             set_visible(control, self.roles[role].value == _SEVERAL)
         set_visible(self._roles, found.columns)
-        wanted = [name for name, each in self.options.items() if each.value or name in (found.problem or "")]
-        set_visible(self._options, wanted)
+        said = " ".join([found.problem or "", *found.notes])
+        for name, remedy in self._remedies.items():
+            set_visible(remedy, remedy.children[0].value or f"{name}=" in said)
         self._shown.show(*_described(found))
 
     def _check(self) -> None:
@@ -207,6 +214,7 @@ def _described(found: Preview) -> list[object]:
     records = [[brief(record.get(name, ABSENT)) for name in columns] for record in found.records]
     note = formats.joined(counted(found.total, "row"), counted(len(found.columns), "column"))
     table = Table("The file", [clip(name, 18) for name in columns], records, note, ("line",) * len(columns))
-    problem, is_mapping, _ = found.problem.partition(" Say which with ")
-    title = "Choose the columns" if is_mapping else "This file cannot be imported yet"
+    problem, _, option = found.problem.partition(" Say which with ")
+    wanted = "sheet" if option.startswith("sheet") else "columns"
+    title = f"Choose the {wanted}" if option else "This file cannot be imported yet"
     return [Banner("warn", title, clip(problem, 2000)), table if records else None]

@@ -1,7 +1,9 @@
+import io
 import json
 
 import ipywidgets
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -286,3 +288,24 @@ def test_replaced_widgets_are_closed(ws, sums):
     panel.press("Next ›").answer(True)
     panel.press("← sums").press("New dataset").press("Cancel").close()
     assert [alive[key] for key in set(alive) - before] == []
+
+
+def test_an_upload_offers_to_disable_what_it_cannot_check(ws):
+    tests = b"- vars: {q: hi}\n  assert:\n    - {type: webhook, value: somewhere}\n"
+    panel = uploading(ws, "tests.yaml", tests)
+    assert "cannot be imported yet" in panel.text
+    assert panel.form.lenient in visible_within(panel)
+    panel.form.lenient.value = True
+    assert [case.enabled for case in panel.press("Create dataset").dataset] == [False]
+
+
+def test_an_upload_asks_which_sheet(ws):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content) as book:
+        for name in ("one", "two"):
+            book.add_worksheet(name).write_column(0, 0, ["input", f"from {name}"])
+    panel = uploading(ws, "a.xlsx", content.getvalue())
+    assert "Choose the sheet" in panel.text
+    assert panel.form.options["sheet"] in visible_within(panel)
+    panel.form.options["sheet"].value = "two"
+    assert panel.press("Create dataset").dataset.cases[0].input == "from two"

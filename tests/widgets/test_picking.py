@@ -44,7 +44,7 @@ def test_a_case_that_never_ran_says_to_run_the_dataset_and_keeps_its_edits(ws, p
 def test_clicked_fields_become_metrics_that_pass(ws, panel, metrics):
     for step, path in [(None, '$.lines[0]["in stock"]'), ("price", "$.currency"), ("price", "$.currency")]:
         metrics.picker.pick(step, path)
-    assert metrics.cards[1].head.text == 'step price $.currency Equals "USD" ✓ pass ✕ Observed "USD"'
+    assert metrics.cards[1].head.text == 'step price $.currency Equals("USD") ✓ pass ✕ Observed "USD"'
     assert panel.press("Save case").case.metrics == (
         oe.Equals(True, path='$.lines[0]["in stock"]'),
         oe.Equals("USD", path="$.currency", step="price"),
@@ -57,7 +57,7 @@ def test_a_card_changes_its_comparison_and_keeps_its_value(panel, metrics):
     form = metrics.cards[0].form
     form.kind.control.label = "Number"
     form.inputs["op"].control.label = ">"
-    assert "fail" in metrics.cards[0].head.text
+    assert 'Number(12.5, op=">") ✕ fail' in metrics.cards[0].head.text
     assert panel.press("Save case").case.metrics == (oe.Number(12.5, op=">", path="$.total"),)
 
 
