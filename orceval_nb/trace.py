@@ -8,7 +8,7 @@ from msgspec import Struct
 from orceval_nb.values import Json
 
 
-class Usage(Struct, frozen=True, omit_defaults=True):
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """What model calls used. None is unknown, and one unknown part makes a total unknown."""
 
     prompt_tokens: int | None = None
@@ -40,7 +40,7 @@ class ToolCall(TypedDict):
     duration_ms: NotRequired[float]
 
 
-class StepTrace(Struct, frozen=True, omit_defaults=True):
+class StepTrace(Struct, frozen=True, omit_defaults=True, gc=False):
     """One pass through one step. A step in a loop has one for each item; a branch not taken has none."""
 
     id: str
@@ -68,7 +68,7 @@ class StepTrace(Struct, frozen=True, omit_defaults=True):
         return reference in (self.name, self.id) or reference in self.former_names
 
 
-class Trace(Struct, frozen=True, omit_defaults=True):
+class Trace(Struct, frozen=True, omit_defaults=True, gc=False):
     """The record of one execution, or of an output that was made elsewhere."""
 
     input: Json = None

@@ -15,7 +15,7 @@ from orceval_nb.values import ABSENT, Json, fingerprint, to_json
 _set = structs.force_setattr
 
 
-class Case(Struct, frozen=True):
+class Case(Struct, frozen=True, gc=False):
     """An input with optional expectations.
 
     By default any difference from `expected` fails the case. With `metrics_only`, its `metrics` alone

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 import polars as pl
 from msgspec import Struct
 
@@ -13,7 +12,7 @@ from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.store.files import Damaged
 from orceval_nb.store.rows import from_text, to_text
 from orceval_nb.store.tables import frame_of, records_of, verify, write_table
-from orceval_nb.values import ABSENT, cell_marks, dumps, loads, with_cells
+from orceval_nb.values import ABSENT, cell_marks, dumps, encode, loads, with_cells
 
 
 class CaseRecord(Struct, gc=False):
@@ -63,13 +62,16 @@ class CaseTables:
 
     def save(self, cases: Sequence[Case]) -> str:
         """Store the cases, unless they are already here, and give their key."""
-        lines = msgspec.json.Encoder(enc_hook=str.__str__).encode_lines(map(_record, cases))
-        key = hashlib.blake2b(lines, digest_size=12).hexdigest()
+        lines = [encode(_record(case)) for case in cases]
+        key = hashlib.blake2b(b"".join(lines), digest_size=12).hexdigest()
         try:
             self.path(key)
         except Damaged:
             write_table(
-                frame_of(lines, CaseRecord).lazy(), self._folder, key, len(lines) // (len(cases) or 1)
+                frame_of(lines, CaseRecord).lazy(),
+                self._folder,
+                key,
+                sum(map(len, lines)) // (len(lines) or 1),
             )
         return key
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from orceval_nb.store.files import Damaged
 from orceval_nb.store.rows import RowRecord
-from orceval_nb.store.tables import schema_of, verify, write_table
+from orceval_nb.store.tables import frame_of, verify, write_table
 
 _NAME = re.compile(r"rows-(\d+)-(\d+)-\w{8}\.parquet")
 
@@ -45,10 +45,17 @@ def parts_in(folder: Path) -> list[Part]:
     return parts
 
 
+def rows_of_run(lines: list[bytes], evaluation: str, version: int) -> pl.LazyFrame:
+    """Encoded records as a table. It names its run, so that a file makes sense alone."""
+    run = pl.lit(evaluation).alias("evaluation"), pl.lit(version, pl.Int64).alias("version")
+    rows = frame_of(lines, RowRecord)
+    return rows.with_columns(run).select("evaluation", "version", *rows.columns).lazy()
+
+
 def scan(parts: list[Part]) -> pl.LazyFrame:
     """The rows of these parts. They are opened now, so that a later merge cannot take them away."""
     if not parts:
-        return pl.LazyFrame(schema={"evaluation": pl.String(), "version": pl.Int64(), **schema_of(RowRecord)})
+        return rows_of_run([], "", 0)
     with contextlib.ExitStack() as files:
         opened: list[IO[bytes]] = [files.enter_context(part.path.open("rb")) for part in parts]
         return pl.scan_parquet(opened)

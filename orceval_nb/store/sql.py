@@ -14,7 +14,7 @@ from orceval_nb.store import parts
 from orceval_nb.store.case_tables import CaseRecord
 from orceval_nb.store.files import Damaged
 from orceval_nb.store.listing import table_of
-from orceval_nb.store.tables import schema_of
+from orceval_nb.store.tables import frame_of
 
 if TYPE_CHECKING:
     from orceval_nb.store.folder import Store
@@ -93,7 +93,7 @@ def _add_tables(database: duckdb.DuckDBPyConnection, store: "Store") -> None:
     columns = {"dataset": pl.String, "dataset_version": pl.Int64, "filename": pl.String}
     database.register("runs", table_of(runs))
     database.register("datasets", pl.DataFrame(datasets, columns, orient="row"))
-    no_cases = pl.DataFrame(schema={**schema_of(CaseRecord), "filename": pl.String()})
+    no_cases = frame_of([], CaseRecord).with_columns(filename=pl.lit(""))
     for view, files, empty in (
         ("saved_rows", row_files, parts.scan([]).collect()),
         ("saved_cases", case_files, no_cases),

@@ -9,53 +9,58 @@ from typing import TypeVar
 
 import msgspec
 import polars as pl
+import pyarrow as pa
+import pyarrow.json
 from msgspec import Struct, inspect
 
 from orceval_nb.store.files import Damaged, scratch_beside
 
 Record = TypeVar("Record", bound=Struct)
 
-_PLAIN: dict[type[inspect.Type], pl.DataType] = {
-    inspect.BoolType: pl.Boolean(),
-    inspect.IntType: pl.Int64(),
-    inspect.FloatType: pl.Float64(),
-    inspect.StrType: pl.String(),
+_PLAIN: dict[type[inspect.Type], pa.DataType] = {
+    inspect.BoolType: pa.bool_(),
+    inspect.IntType: pa.int64(),
+    inspect.FloatType: pa.float64(),
+    inspect.StrType: pa.string(),
 }
+_BLOCK_BYTES = 1 << 20
 # One row is read by decoding its whole group, so groups are kept small in rows and in bytes.
 _GROUP_ROWS = 16_384
 _GROUP_BYTES = 8_000_000
 
 
 @functools.cache
-def schema_of(record: type[Struct]) -> pl.Schema:
-    """The columns of a table of these records."""
-    return pl.Schema(
-        {field.name: _type_of(inspect.type_info(field.type)) for field in msgspec.structs.fields(record)}
-    )
+def _columns_of(record: type[Struct]) -> list[tuple[str, pa.DataType]]:
+    return [(field.name, _type_of(inspect.type_info(field.type))) for field in msgspec.structs.fields(record)]
 
 
-def _type_of(info: inspect.Type) -> pl.DataType:
+def _type_of(info: inspect.Type) -> pa.DataType:
     if isinstance(info, inspect.UnionType):
         return _type_of(next(part for part in info.types if not isinstance(part, inspect.NoneType)))
     if isinstance(info, inspect.ListType | inspect.VarTupleType):
-        return pl.List(_type_of(info.item_type))
+        return pa.list_(_type_of(info.item_type))
     if isinstance(info, inspect.StructType):
-        return pl.Struct(schema_of(info.cls))
+        return pa.struct(_columns_of(info.cls))
     return _PLAIN[type(info)]
 
 
-def frame_of(lines: bytes, record: type[Struct]) -> pl.DataFrame:
-    """Records given as lines of JSON, which is by far the quickest way to nested columns."""
-    schema = schema_of(record)
-    return pl.read_ndjson(lines, schema=schema) if lines else pl.DataFrame(schema=schema)
+def frame_of(lines: list[bytes], record: type[Struct]) -> pl.DataFrame:
+    """Records given as lines of JSON. Arrow's reader is by far the quickest way to nested columns."""
+    schema = pa.schema(_columns_of(record))
+    if not lines:
+        return pl.DataFrame(pa.Table.from_batches([], schema))
+    blocks = pyarrow.json.ReadOptions(block_size=max(map(len, lines)) + _BLOCK_BYTES)
+    columns = pyarrow.json.ParseOptions(explicit_schema=schema)
+    return pl.DataFrame(pyarrow.json.read_json(pa.BufferReader(b"\n".join(lines)), blocks, columns))
 
 
 def records_of(table: pl.LazyFrame, record: type[Record]) -> Iterator[Record]:
     """The records of a table, a batch at a time."""
     decoder = msgspec.json.Decoder(record)
+    optional = [field.name for field in msgspec.structs.fields(record) if field.default is None]
     for batch in table.collect_batches(chunk_size=2000):
         lines = io.BytesIO()
-        batch.write_ndjson(lines)
+        batch.drop(name for name in optional if batch[name].count() == 0).write_ndjson(lines)
         yield from decoder.decode_lines(lines.getbuffer())
 
 

@@ -3,17 +3,14 @@
 import os
 from pathlib import Path
 
-import polars as pl
-
 from orceval_nb.cases.case import Case
 from orceval_nb.store import parts
 from orceval_nb.store.files import write_json, writing
 from orceval_nb.store.lease import Lease
 from orceval_nb.store.manifest import Manifest, RunStatus, State
 from orceval_nb.store.outputs import OUTPUTS
-from orceval_nb.store.rows import Row, RowRecord, to_record
+from orceval_nb.store.rows import Row, to_record
 from orceval_nb.store.stored_run import STARTED, STATE, count
-from orceval_nb.store.tables import frame_of
 from orceval_nb.values import encode
 
 _MERGED_AT_ONCE = 16
@@ -71,11 +68,8 @@ class RunWriter:
         """Write a part. Parts of one size are merged as they pile up, so a long run stays quick to read."""
         if not lines:
             return
-        text = b"\n".join(lines)
-        self._row_bytes = max(self._row_bytes, len(text) // len(lines))
-        rows = frame_of(text, RowRecord).lazy()
-        run = {"evaluation": pl.lit(self._manifest.name), "version": pl.lit(self._manifest.version, pl.Int64)}
-        rows = rows.select(*(value.alias(name) for name, value in run.items()), pl.all())
+        self._row_bytes = max(self._row_bytes, sum(map(len, lines)) // len(lines))
+        rows = parts.rows_of_run(lines, self._manifest.name, self._manifest.version)
         number = self._parts[-1].last + 1 if self._parts else 1
         self._parts.append(parts.write(rows, self._folder, number, number, self._row_bytes))
         while len(self._parts) >= _MERGED_AT_ONCE:
