@@ -25,6 +25,7 @@ from orceval_nb.flows.workflow import Workflow, WorkflowClass
 from orceval_nb.functions import call
 from orceval_nb.keys import scrub
 from orceval_nb.temporal.plugin import PrivatePlugin, activity_name, inventory_of
+from orceval_nb.temporal.worker import BUILD_ID
 
 _QUEUE_PREFIX = "orceval-private-"
 # The run limits how many rows are in flight. A lower limit here would let hung activities starve the rest.
@@ -48,6 +49,7 @@ class PrivateWorker:
                 workflows=workflows,
                 activities=[_detached(fn) for fn in activities],
                 # The sandbox imports a class again, which it cannot do for one from a cell.
+                build_id=BUILD_ID,
                 workflow_runner=UnsandboxedWorkflowRunner(),
                 interceptors=[_HeartbeatsFromThreads()],
                 plugins=[PrivatePlugin()],

@@ -14,6 +14,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from orceval_nb import __version__
 from orceval_nb.errors import Error
 from orceval_nb.temporal.connection import Connection
 from orceval_nb.temporal.flow_activities import ACTIVITIES
@@ -24,6 +25,8 @@ from orceval_nb.temporal.served import allowed_packages
 from orceval_nb.temporal.watchdog import pollers_of
 
 QUEUE_VARIABLE: Final = "ORCEVAL_TASK_QUEUE"
+BUILD_ID: Final = f"orceval-nb-{__version__}"
+"""Left without one, the SDK makes it by reading every imported module."""
 
 # An idle worker polls again every minute; Temporal goes on listing a dead one for five.
 _POLL_SECONDS: Final = 75
@@ -46,6 +49,7 @@ def flow_worker(client: Client, task_queue: str, concurrency: int) -> Worker:
         workflows=[FlowWorkflow, ReadinessWorkflow],
         activities=ACTIVITIES,
         workflow_runner=UnsandboxedWorkflowRunner(),
+        build_id=BUILD_ID,
         # Temporal retries a failed workflow task for ever, which would look like a timeout.
         workflow_failure_exception_types=[Exception],
         # This runs the interpreter on the loop, which spares two thread switches a step, and turns off the
