@@ -9,7 +9,7 @@ from orceval_nb.errors import Error, not_found
 
 
 class Model(BaseModel):
-    """A frozen pydantic model whose faults are our errors. `Field(kw_only=False)` makes a field positional."""
+    """A frozen pydantic model that raises our errors. `Field(kw_only=False)` makes a field positional."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
     _positional: ClassVar[tuple[str, ...]] = ()

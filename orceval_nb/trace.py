@@ -46,7 +46,7 @@ class StepTrace(Struct, frozen=True, omit_defaults=True, gc=False):
     id: str
     name: str
     kind: str
-    """code, llm, agent, call, switch, loop or subflow; for a Workflow activity, local_activity or child_workflow."""
+    """code, llm, agent, call, switch, loop, subflow; or activity, local_activity, child_workflow."""
     status: str = "completed"
     """completed, failed, disabled or unfinished; for a Workflow also canceled, timed_out and terminated."""
     input: Json = None
@@ -74,7 +74,7 @@ class Trace(Struct, frozen=True, omit_defaults=True, gc=False):
     input: Json = None
     output: Json = None
     status: str = "completed"
-    """Temporal's, in lower case: completed, failed, canceled, terminated, timed_out, continued_as_new, running."""
+    """Temporal's, in lower case: completed, failed, canceled, terminated, timed_out, running and so on."""
     error: str | None = None
     """The root cause, whenever the status is not completed."""
     steps: tuple[StepTrace, ...] = ()

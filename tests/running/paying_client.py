@@ -1,4 +1,4 @@
-"""A live run that the fault tests kill: `python paying_client.py FOLDER ROWS [ADDRESS]` starts or resumes it."""
+"""A live run for the fault tests: `python paying_client.py FOLDER ROWS [ADDRESS]` starts or resumes it."""
 
 import sys
 import time

@@ -2,8 +2,6 @@ import csv
 
 from rapidfuzz import fuzz, process
 
-import orceval_nb as oe
-
 
 def test_every_banking77_row_goes_through_temporal_and_passes_as_in_a_plain_loop(ws, public_data):
     def read(name):
