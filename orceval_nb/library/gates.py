@@ -1,6 +1,7 @@
 """`ws.gates`: the gates of each environment. `ws.flows`: promotion through them, and its log."""
 
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from orceval_nb.flows import Target
 
+_ALIKE = 0.75
 _LOG_COLUMNS = {
     "at": pl.Datetime(time_zone="UTC"),
     **dict.fromkeys(("flow", "environment", "action"), pl.String()),
@@ -48,6 +50,15 @@ def _name_of(flow: "str | Target") -> str:
 def _check_environment(name: str) -> None:
     if not isinstance(name, str) or name != name.strip() or name in ("", DRAFT) or name.isdecimal():
         raise Error(f"{name!r} cannot name an environment. Use a word such as 'staging' or 'prod'.")
+
+
+def _resembled(name: str, known: Sequence[str]) -> str | None:
+    """The known environment that `name` could be a slip for, as "prd" and "production" are for "prod"."""
+    for other in known:
+        shorter, longer = sorted((name.casefold(), other.casefold()), key=len)
+        if longer.startswith(shorter) or SequenceMatcher(None, shorter, longer).ratio() >= _ALIKE:
+            return other
+    return None
 
 
 class Gates:
@@ -182,8 +193,12 @@ class GatedFlows(Flows):
         if force is not None and not (isinstance(force, str) and force.strip()):
             raise Error('force takes the reason, for the log: force="hotfix for the outage".')
         gated = self._gates.environments(name)
-        if to not in gated and to.casefold() in map(str.casefold, gated):
-            raise not_found(f"The flow {name!r}", "gated environment", to, gated)
+        is_new = to not in gated and to not in self.environments(name)
+        if is_new and force is None and (meant := _resembled(to, gated)):
+            raise Error(
+                f"{to!r} has no gate for {name!r}; did you mean {meant!r}? If it is another environment, "
+                'give it a gate, or promote to it once with force="the reason".'
+            )
         if to not in gated and (other := self._gates.misplaced(name, to)):
             raise Error(
                 f"{to!r} has no gate for {name!r}, but it has one for {other!r}, which is no flow, on an "

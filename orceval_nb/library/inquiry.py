@@ -31,6 +31,8 @@ def exact_version(store: Store, flow: str, version: Version) -> Version:
             "ws.flows.publish(flow).version, an environment that holds one, or for an existing workflow "
             'its deployment version, as "deployment.build_id".'
         )
+    if store.catalog("draft").versions(flow) and not store.catalog("flow").versions(flow):
+        raise Error(f"{flow!r} has no published version yet. Make one with ws.flows.publish({flow!r}).")
     return store.catalog("flow").get(flow, int(version)).version
 
 

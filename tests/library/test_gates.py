@@ -345,3 +345,23 @@ def test_errors_count_against_a_gate_and_no_rows_do_not_pass_it(ws):
 def test_a_gate_that_could_be_misread_is_refused(settings, message):
     with pytest.raises(oe.Error, match=message):
         oe.Gate("e", **settings)
+
+
+def test_a_slip_in_an_environments_name_does_not_go_round_its_gate(tmp_path):
+    with oe.Workspace(tmp_path) as ws:
+        version = ws.flows.publish(flow()).version
+        ws.gates.set("shout", "prod", oe.Gate("e"))
+        for slip in ("production", "prd", "PROD"):
+            with pytest.raises(oe.Error, match="did you mean 'prod'"):
+                ws.flows.promote("shout", version, to=slip)
+        ws.flows.promote("shout", version, to="staging")
+        ws.flows.promote("shout", version, to="prod-eu", force="a region with no gate")
+        ws.flows.promote("shout", version, to="prod-eu")
+        assert ws.flows.environments("shout") == {"staging": 1, "prod-eu": 1}
+
+
+def test_a_draft_is_told_to_be_published_before_it_is_promoted(tmp_path):
+    with oe.Workspace(tmp_path) as ws:
+        ws.flows.track(flow())
+        with pytest.raises(oe.Error, match=r"ws\.flows\.publish\('shout'\)"):
+            ws.flows.promote("shout", 1, to="prod")
