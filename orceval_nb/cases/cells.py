@@ -8,7 +8,7 @@ from orceval_nb.cases.columns import Choice
 from orceval_nb.cases.names import without_form
 from orceval_nb.cases.table import MOST_EXACT_FLOAT, Numeral, Table, warn, zipped
 from orceval_nb.cases.text_files import parse_json
-from orceval_nb.errors import Error
+from orceval_nb.errors import Error, listed
 from orceval_nb.values import ABSENT, Cell, Json, to_json
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "x"), True)
@@ -92,11 +92,26 @@ def expectations(table: Table, choice: Choice) -> list[Any]:
     """The expected outputs. Text from a sheet stays text, as a Cell."""
     if isinstance(choice, dict):
         parts = {key: expectations(table, name) for key, name in choice.items()}
+        if table.kind == "sheet":
+            _name_partial_row(table, parts)
         return [value or ABSENT for value in _nested(table, parts)]
     column = _declared(table, choice)
     if table.kind == "sheet" and without_form(choice) == choice:
         return [Cell(cell) if type(cell) is str else cell for cell in column]
     return [Cell(cell.text) if type(cell) is Numeral else cell for cell in column]
+
+
+def _name_partial_row(table: Table, parts: dict[str, list[Any]]) -> None:
+    """A blank among filled cells could mean no such key, null, or anything at all."""
+    for index, cells in enumerate(zip(*parts.values(), strict=True)):
+        blank = [key for key, cell in zip(parts, cells, strict=True) if cell is ABSENT]
+        if 0 < len(blank) < len(cells):
+            warn(
+                f"{table.at(index)} is the first to leave a part of its expectation blank: {listed(blank)}. "
+                "The output must then have no such key. To expect null, type null in the cell; to accept "
+                "anything there, grade with oe.Json(subset=True)."
+            )
+            return
 
 
 def marked(value: Json, marks: Json) -> Json:

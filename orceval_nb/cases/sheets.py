@@ -92,9 +92,12 @@ def table_in(lines: Iterable[Line], place: str, unit: str, wanted: Collection[st
     """The table under a grid's header. Blank rows and columns are left out; a ragged row is refused."""
     lines = iter(lines)
     top = list(islice(lines, HEADER_WITHIN))
-    start, (_, width) = find_header(top, wanted)
+    start, (found, width) = find_header(top, wanted)
     if not width:
         raise Error(f"{place} is empty: it has no header in its first {HEADER_WITHIN} {unit}s.")
+    if not found and not _filled(top[start][1][1:]):
+        # No name is known, but a lone first cell cannot head wider rows: it is a title.
+        start = next((index for index, (_, cells) in enumerate(top) if len(_filled(cells)) > 1), start)
     header_number, header = top[start][0], [str(cell).strip() for cell in top[start][1]]
     while not header[-1]:
         header.pop()
@@ -109,7 +112,7 @@ def table_in(lines: Iterable[Line], place: str, unit: str, wanted: Collection[st
             if cells.count("") == len(cells) or (len(cells) != width and not _filled(cells)):
                 continue
             if len(cells) < width or (len(cells) > width and _filled(cells[width:])):
-                raise _ragged(f"{place}, {unit} {number}", cells, header, header_number)
+                raise _ragged(place, unit, (number, cells), (header_number, header))
             numbers.append(number)
             rows.append(cells)
             if len(rows) % 10_000 == 1:
@@ -124,13 +127,15 @@ def table_in(lines: Iterable[Line], place: str, unit: str, wanted: Collection[st
     return Table(place, columns, numbers, unit, "sheet")
 
 
-def _ragged(place: str, cells: Sequence[Any], header: Sequence[str], header_number: int) -> Error:
-    remedy = (
-        "Name every column, and quote a cell that holds the separator."
-        if len(cells) > len(header)
-        else "Add separators for its blank cells, and quote a cell that holds a line break."
-    )
+def _ragged(place: str, unit: str, line: Line, header_line: Line) -> Error:
+    (number, cells), (header_number, header) = line, header_line
+    if unit == "row":  # A workbook has no separators to get wrong.
+        remedy = "Name every column, and delete any title above the header."
+    elif len(cells) > len(header):
+        remedy = "Name every column, and quote a cell that holds the separator."
+    else:
+        remedy = "Add separators for its blank cells, and quote a cell that holds a line break."
     return Error(
-        f"{place} has {len(cells)} cell(s), {list(cells)!r:.120}, but the header (at {header_number}) has "
-        f"{len(header)}: {header!r:.200}. {remedy}"
+        f"{place}, {unit} {number} has {len(cells)} cell(s), {list(cells)!r:.120}, but the header "
+        f"(at {header_number}) has {len(header)}: {header!r:.200}. {remedy}"
     )

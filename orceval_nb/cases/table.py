@@ -1,8 +1,10 @@
 """What every kind of source is read into, and the limits that hold for all of them."""
 
+import sys
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any, Final, Literal
 
 from msgspec import Struct
@@ -117,5 +119,7 @@ def warn_of_trimming(place: str, remedy: str) -> None:
 
 
 def warn(message: str) -> None:
-    """Tells the user of something that was done for them."""
-    warnings.warn(message, DatasetWarning, stacklevel=2)
+    """Tells the user of something that was done for them, at their own line and not at one of ours."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = takewhile(lambda module: module.startswith(("orceval_nb.", "contextlib")), modules)
+    warnings.warn(message, DatasetWarning, stacklevel=1 + len(list(ours)))

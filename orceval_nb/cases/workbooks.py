@@ -81,7 +81,7 @@ def _data_sheet(book: fastexcel.ExcelReader, place: str, wanted: Collection[str]
             merits[name] = min(found, 2)
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1:
-        raise Error(f'{place} has cases on any of the sheets {listed(best)}. Say which with sheet="...".')
+        raise Error(f'{place} has the sheets {listed(best)}. Say which has the cases with sheet="...".')
     if others := [name for name in merits if name not in best]:
         warn(f"{place}: the cases are those of the sheet {best[0]!r}; {listed(others)} was not imported.")
     return best[0] if best else book.sheet_names[0]

@@ -189,3 +189,15 @@ def test_trimming_a_cell_of_a_workbook_is_never_silent(tmp_path):
     pl.DataFrame({"input": ["a a", "b "]}).write_excel(tmp_path / "a.xlsx")
     with pytest.warns(DatasetWarning, match="row 3 is the first with spaces around a cell"):
         assert [case.input for case in read_cases(tmp_path / "a.xlsx")] == ["a a", "b"]
+
+
+def test_a_title_above_unknown_names_is_skipped_so_that_the_error_lists_the_columns(read):
+    with pytest.warns(DatasetWarning, match="header is line 3") as seen, pytest.raises(Error, match="'Scan'"):
+        read("a.csv", "Invoice test set\n\nRef,Scan,Sum\n1,a,2\n")
+    assert seen[0].filename.endswith("conftest.py")
+
+
+def test_a_blank_part_of_an_expectation_is_named(read):
+    with pytest.warns(DatasetWarning, match="line 3 is the first to leave .* blank: 'date'"):
+        cases = read("a.csv", "input,total,date\na,1,null\nb,2,\n", expected=["total", "date"])
+    assert [list(case.expected) for case in cases] == [["total", "date"], ["total"]]
