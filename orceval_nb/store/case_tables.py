@@ -86,9 +86,9 @@ class CaseTables:
         """A table's columns."""
         return pl.scan_parquet(self.path(key), glob=False, hive_partitioning=False)
 
-    def load(self, key: str, case_id: str | None = None) -> list[Case]:
-        """A table's cases in order, or just the one with this id."""
-        table = self.scan(key) if case_id is None else self.scan(key).filter(pl.col("case_id") == case_id)
+    def load(self, key: str, case_ids: Sequence[str] | None = None) -> list[Case]:
+        """A table's cases in order, or just those with these ids."""
+        table = self.scan(key).filter(True if case_ids is None else pl.col("case_id").is_in(case_ids))
         # Cases often share their metrics, and making an evaluator costs far more than making a case.
         metrics: dict[str | None, tuple[Evaluator, ...]] = {None: ()}
         cases = []

@@ -1,7 +1,7 @@
 """A run as it stands on disk, read while another process may be adding to it."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -112,9 +112,13 @@ class StoredRun:
 
     def case(self, case_id: str) -> Case:
         """One case as the run saw it."""
-        for case in self._case_tables.load(self.manifest.cases_key, str(case_id)):
-            return case
-        raise self._no_case(case_id)
+        return self.cases_of([str(case_id)])[str(case_id)]
+
+    def cases_of(self, case_ids: Sequence[str]) -> dict[str, Case]:
+        """Some cases as the run saw them, by id, in one reading of their table."""
+        cases = {str(case.id): case for case in self._case_tables.load(self.manifest.cases_key, case_ids)}
+        self._require(case_ids, cases)
+        return cases
 
     def rows(self, where: pl.Expr | bool = True) -> Iterator[Row]:
         """The rows, whole, a batch in memory at a time."""
@@ -130,15 +134,21 @@ class StoredRun:
 
     def rows_of(self, case_id: str) -> list[Row]:
         """The rows of one case, by repeat."""
-        rows = sorted(self.rows(pl.col("case_id") == str(case_id)), key=lambda row: row.repeat)
-        if not rows:
-            raise self._no_case(case_id)
+        return self.rows_by_case([str(case_id)])[str(case_id)]
+
+    def rows_by_case(self, case_ids: Sequence[str]) -> dict[str, list[Row]]:
+        """The rows of some cases, by repeat, in one reading of their table."""
+        rows: dict[str, list[Row]] = {}
+        for row in sorted(self.rows(pl.col("case_id").is_in(case_ids)), key=lambda row: row.repeat):
+            rows.setdefault(row.case_id, []).append(row)
+        self._require(case_ids, rows)
         return rows
 
-    def _no_case(self, case_id: str) -> Error:
-        return not_found(
-            self.label, "case", case_id, self.scan().select("case_id").unique().collect()["case_id"]
-        )
+    def _require(self, case_ids: Sequence[str], found: Container[str]) -> None:
+        for case_id in case_ids:
+            if case_id not in found:
+                known = self.scan().select("case_id").unique().collect()["case_id"]
+                raise not_found(self.label, "case", case_id, known)
 
 
 def count(rows: pl.LazyFrame) -> Totals:

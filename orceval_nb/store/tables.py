@@ -34,6 +34,11 @@ def _columns_of(record: type[Struct]) -> list[tuple[str, pa.DataType]]:
     return [(field.name, _type_of(inspect.type_info(field.type))) for field in msgspec.structs.fields(record)]
 
 
+@functools.cache
+def _optional_in(record: type[Struct]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(record) if field.default is None]
+
+
 def _type_of(info: inspect.Type) -> pa.DataType:
     if isinstance(info, inspect.UnionType):
         return _type_of(next(part for part in info.types if not isinstance(part, inspect.NoneType)))
@@ -57,10 +62,9 @@ def frame_of(lines: list[bytes], record: type[Struct]) -> pl.DataFrame:
 def records_of(table: pl.LazyFrame, record: type[Record]) -> Iterator[Record]:
     """The records of a table, a batch at a time."""
     decoder = msgspec.json.Decoder(record)
-    optional = [field.name for field in msgspec.structs.fields(record) if field.default is None]
     for batch in table.collect_batches(chunk_size=2000):
         lines = io.BytesIO()
-        batch.drop(name for name in optional if batch[name].count() == 0).write_ndjson(lines)
+        batch.drop(name for name in _optional_in(record) if batch[name].count() == 0).write_ndjson(lines)
         yield from decoder.decode_lines(lines.getbuffer())
 
 
