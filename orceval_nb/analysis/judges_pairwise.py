@@ -65,7 +65,6 @@ class Pairwise:
         """Of the cases that were judged, those with the same answer in both orders."""
         self.always_first = orders.count(("candidate", "baseline"))
         """The cases in which the judge picked whichever output it saw first."""
-        self.always_second = orders.count(("baseline", "candidate"))
         leanings = Differences.between(
             [_GAINS[str(a)] for a, _ in orders], [_GAINS[str(b)] for _, b in orders]
         )

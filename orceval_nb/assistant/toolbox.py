@@ -29,10 +29,11 @@ STANDARD_QUESTIONS: Final = (
     "Run this dataset live",
 )
 _THIS = "(?:this|the|the latest|the last)"
+_RUN = r"(?P<evaluation>.+?)(?: v(?P<version>\d+))?"
 _WORDINGS: Final[dict[str, type[Tool]]] = {
-    rf"summari[sz]e(?: {_THIS} run| (?P<evaluation>.+?)(?: v(?P<version>\d+))?)?": SummarizeRun,
-    rf"why did (?:{_THIS} case|(?:case )?(?P<case_id>.+)) fail": ExplainCase,
-    rf"what changed(?: since {_THIS} run)?": CompareRuns,
+    rf"summari[sz]e(?: {_THIS} run| {_RUN})?": SummarizeRun,
+    rf"why did (?:{_THIS} case|(?:case )?(?P<case_id>.+)) fail(?: in {_RUN})?": ExplainCase,
+    rf"what changed(?: in {_RUN})?(?: since {_THIS} run)?": CompareRuns,
     rf"which datasets cover (?:{_THIS} flow|(?P<flow>.+))": FlowCoverage,
     rf"run (?:{_THIS} dataset|(?P<dataset>.+?))(?P<live> live)?": ProposeRun,
 }

@@ -61,6 +61,8 @@ class Sources(contextlib.ExitStack):
 
     def stored(self, source: str) -> Run:
         """The run NAME@VERSION, or the latest of NAME."""
+        if source.lower().endswith(".ipynb"):
+            raise Error(f"{source} is a notebook. Name the evaluation that it stored, or give a .py file.")
         name, version = split_version(source)
         number = version_number(version)
         return self.workspace().run(source if number is None else name, number)

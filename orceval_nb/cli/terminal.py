@@ -2,10 +2,12 @@
 
 import sys
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, TextIO
 
 from orceval_nb.errors import Error
 from orceval_nb.keys import scrub
+from orceval_nb.values import ABSENT, Json, shown
 from orceval_nb.views import formats
 from orceval_nb.views.markup import brief, printable
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from orceval_nb.running.run import Run
 
 _MOST_CASES: Final = 15
+_WIDTH: Final = 100
 
 
 def say(*lines: str, file: TextIO | None = None) -> None:
@@ -51,25 +54,40 @@ def show_failures(run: "Run") -> None:
 
     rows = run.stored.scan().filter(pl.col("status") != "pass").sort("position", "repeat")
     cases = rows.select("case_id", "status", pl.coalesce("error", "reason", "status").alias("why"))
-    _show_cases(
-        "Did not pass", cases.unique("case_id", keep="first", maintain_order=True).collect(), "{}: {}"
-    )
+    first = cases.unique("case_id", keep="first", maintain_order=True).collect()
+    _show_cases("Did not pass", first, lambda status, why: f"{status}: {brief(why, _WIDTH)}")
 
 
 def show_diff(diff: "Diff") -> None:
     """The cases that regressed and improved, and the verdict."""
     columns = ("case_id", "input", "baseline_output", "actual_output")
     for title, cases in (("Regressed", diff.regressed_pl), ("Improved", diff.improved_pl)):
-        _show_cases(title, cases.select(columns), "{}\n      was {}, now {}")
+        _show_cases(title, cases.select(columns), _change)
     say(diff.conclusion, "")
 
 
-def _show_cases(title: str, cases: "pl.DataFrame", layout: str) -> None:
+def _change(input: str | None, was: str | None, now: str | None) -> str:
+    from orceval_nb.evaluators.structure import differences
+    from orceval_nb.paths import parse_json
+
+    # Two objects that are cut short would look alike, so only the fields that moved are shown.
+    before, after = parse_json(was or ""), parse_json(now or "")
+    moved = differences(after, before) if isinstance(before, dict) and isinstance(after, dict) else []
+    lines = [f"{each.path} was {_part(each.expected)}, now {_part(each.actual)}" for each in moved]
+    whole = f"was {brief(was, _WIDTH)}, now {brief(now, _WIDTH)}"
+    return f"{brief(input, _WIDTH)}\n      {brief('; '.join(lines), 2 * _WIDTH) if lines else whole}"
+
+
+def _part(value: Json) -> str:
+    return "absent" if value is ABSENT else shown(value, _WIDTH)
+
+
+def _show_cases(title: str, cases: "pl.DataFrame", describe: Callable[..., str]) -> None:
     if cases.is_empty():
         return
     say(f"{title} ({cases.height:,}):")
     for case_id, *values in cases.head(_MOST_CASES).rows():
-        say(f"  - {brief(case_id, 40)}  {layout.format(*(brief(value, 100) for value in values))}")
+        say(f"  - {brief(case_id, 40)}  {describe(*values)}")
     say(*[f"  and {cases.height - _MOST_CASES:,} more"] * (cases.height > _MOST_CASES), "")
 
 

@@ -54,6 +54,8 @@ def test_this_means_what_is_open(ws, labelled, ask, model_server):
     first = ws.run("triage", 1)
     assert ws.ask("summarize this run", about=first).text.startswith("[triage v1]")
     assert ws.ask("Summarise triage v1").text.startswith("[triage v1]")
+    assert ws.ask("What changed in triage?", about="tickets").text.startswith("[triage v2] against")
+    assert ws.ask("Why did case a fail in triage v1?").text.startswith("[triage v1 #a]")
     assert ws.ask("Summarise", about=ws.datasets["tickets"]).text.startswith("[triage v2]")
     assert ws.ask("What changed?", about=first.compare(labelled)).text.startswith(
         "[triage v1] against [triage v2]"

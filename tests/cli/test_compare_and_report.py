@@ -35,6 +35,19 @@ def test_compare_takes_versions_and_names_the_cases(orceval, record, project):
     assert json.loads((project / "diff.json").read_text())["evidence"][0]["counts"]["improved"] == 1
 
 
+def test_compare_shows_the_fields_that_moved(orceval, ws):
+    right = {"vendor": "v" * 200, "total": -5, "paid": True}
+    for output in (right, {"vendor": "v" * 200, "total": 5}):
+        ws.record("bills", [oe.Case("x", right, id="a")], {"a": output})
+    out = orceval("compare", "bills").out
+    assert "$.total was -5, now 5" in out
+    assert "$.paid was true, now absent" in out
+
+
+def test_a_notebook_is_not_taken_for_an_evaluations_name(orceval):
+    assert "is a notebook" in orceval("run", "checks.ipynb").err
+
+
 def test_nothing_to_compare_is_no_pass(orceval, record, ws):
     first = record("ppp")
     assert orceval("compare", "words").code == 2
