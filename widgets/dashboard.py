@@ -1,6 +1,8 @@
 """The shell that holds every panel."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
+
+from IPython.display import display
 
 from orceval_nb.running.batch import Batch
 from orceval_nb.running.run import Run
@@ -14,6 +16,8 @@ from .status import StatusBanner
 if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
 
+_RUNS_SAVED: Final = 10
+
 
 class Dashboard(Panel):
     """The whole workbench. `panel` is the one that is open, and `selection` is what is open in it.
@@ -25,6 +29,7 @@ class Dashboard(Panel):
         super().__init__(ws)
         self.panels: dict[str, Panel] = {}
         self._place = "runs"
+        self._saved: dict[str, str] | None = None
         self.tabs = Tabs({place: title for place, (title, _) in PLACES.items()}, self._pick_tab)
         self.status = StatusBanner(self._show_work)
         self._pages = Stack()
@@ -32,6 +37,27 @@ class Dashboard(Panel):
         self.body.show(bar, Stack(self.status, self._pages, classes="oe-page"))
         self.add_class("oe-shell")
         self.go("runs")
+
+    def _ipython_display_(self) -> None:
+        # Two outputs: JupyterLab does not fall back on a widget's own HTML when its kernel has gone.
+        display(self._repr_mimebundle_(), raw=True)
+        self._saved = self._summary()
+        display(self._saved, raw=True, display_id=self.model_id)
+
+    def _summary(self) -> dict[str, str]:
+        runs = self.ws.runs_pl.filter(purpose="evaluation").reverse()
+        latest = runs.head(_RUNS_SAVED).rows(named=True)
+        return {"text/html": str(render("runs.html", "saved", self.ws.path.name, latest, len(runs)))}
+
+    def _update_summary(self) -> None:
+        if self._saved is not None and (summary := self._summary()) != self._saved:
+            self._saved = summary
+            display(summary, raw=True, display_id=self.model_id, update=True)
+
+    def _follow_work(self) -> bool:
+        if not (going := self.status.update()):
+            self._update_summary()
+        return going
 
     @property
     def panel(self) -> Panel:
@@ -51,7 +77,7 @@ class Dashboard(Panel):
         """Keep this work in sight in the status banner."""
         with DRAWING:
             self.status.add(work)
-            self.follow(self.status.update)
+            self.follow(self._follow_work)
 
     def _pick_tab(self, place: str) -> None:
         if place == "assistant" and self._place != place:
@@ -77,6 +103,7 @@ class Dashboard(Panel):
             panel.guarded(panel.visit)(**what)
             self.tabs.reveal()
         self._mirror()
+        self._update_summary()
 
     def _mirror(self) -> None:
         with DRAWING:

@@ -7,7 +7,7 @@ from orceval_nb.analysis.tables import counted
 from orceval_nb.cases import Case
 from orceval_nb.cases.browsing import matching
 from orceval_nb.library.dataset import Dataset
-from orceval_nb.values import clip
+from orceval_nb.values import clip, shown
 from orceval_nb.views.blocks import Header
 
 from .clickable import Column, Pager, Table
@@ -100,14 +100,22 @@ class DatasetCases(Stack):
 
     def _edit_details(self) -> None:
         panel = self._panel
-        seen = panel.ws.datasets.get(str(self.dataset.name), self.dataset.version)
-        self.about = about = About(panel.ws, seen.description, seen.flow)
+        self.about = about = About(panel.ws, self.dataset.description, self.dataset.flow)
 
-        def save() -> None:
+        def store(latest: Dataset) -> None:
             if changes := about.changes():
-                seen.describe(**changes)
+                latest.describe(**changes)
             self._details.show()
             panel.refresh()
+
+        def save() -> None:
+            latest = panel.ws.datasets[str(self.dataset.name)]
+            if clashes := about.clashes(latest):
+                title = f"Not saved: someone else changed the {' and '.join(clashes)}"
+                theirs = "\n".join(f"Their {name}: {shown(value, 300)}" for name, value in clashes.items())
+                panel.confirm(title, theirs, "Replace with mine", lambda: store(latest))
+            else:
+                store(latest)
 
         buttons = Row(
             panel.button("Save details", save, "primary"), panel.button("Cancel", self._details.show)

@@ -14,6 +14,7 @@ from .controls import field
 from .rendering import render
 
 if TYPE_CHECKING:
+    from orceval_nb.library.dataset import Dataset
     from orceval_nb.workspace import Workspace
 
 
@@ -36,6 +37,12 @@ class About:
     def changes(self) -> dict[str, Any]:
         """Those that were edited."""
         return {name: value for name, value in self.read().items() if value != self._start[name]}
+
+    def clashes(self, latest: "Dataset") -> dict[str, str]:
+        """The stored values of those that someone else has edited too, to something else."""
+        theirs = {"description": latest.description, "flow": latest.flow or ""}
+        edited = self.changes().items()
+        return {name: theirs[name] for name, mine in edited if theirs[name] not in (self._start[name], mine)}
 
 
 def case_cells(case: Case) -> list[Any]:

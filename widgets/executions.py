@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _PAGE: Final = 12
 _MOST_LISTED: Final = 200
 _SERVER: Final = "server"
+_NOT_OURS: Final = 'WorkflowId NOT STARTS_WITH "orceval-"'
 _AS_ROWS: Final = """
     SELECT DISTINCT ON (workflow_id)
         workflow_id, evaluation || ' v' || version AS run, left(input, 300) AS input
@@ -63,6 +64,10 @@ class ExecutionsPanel(Panel):
             tooltip='Such as ExecutionStatus="Failed". Press Enter to send it.',
             continuous_update=False,
         ).add_class("oe-grow")
+        others = ipywidgets.Checkbox(
+            description="Hide test runs", indent=False, tooltip="Those started from here"
+        )
+        self.only_others = self.watch(others, self._load)
         self.table = Table(_ON_SERVER, self.guarded(self.visit))
         self.pager = Pager(self.guarded(self._turn), "oe-push")
         self._by_id = self.button("Open this workflow id", lambda: self.visit(self.search.value.strip()))
@@ -78,6 +83,7 @@ class ExecutionsPanel(Panel):
                 self.source,
                 self.search,
                 self.query,
+                self.only_others,
                 self.button("Refresh", self.refresh),
                 classes="oe-filters",
             ),
@@ -114,7 +120,12 @@ class ExecutionsPanel(Panel):
 
     def _capture(self) -> None:
         assert self.execution is not None
-        self.capture = Capture(self, self.execution, self._end_capture)
+        queues = {
+            each["workflow_id"]: each.get("task_queue", "") for each in self._listed.iter_rows(named=True)
+        }
+        self.capture = Capture(
+            self, self.execution, queues.get(self.execution.workflow_id, ""), self._end_capture
+        )
         self._holder.show(self.capture)
         self._save.disabled = True
 
@@ -123,8 +134,12 @@ class ExecutionsPanel(Panel):
         self._holder.show(*outcome)
 
     def _load(self) -> None:
-        source, query = self._wanted = self.source.value, self.query.value.strip() or None
-        set_visible(self.query, source == _SERVER)
+        query = self.query.value.strip() or None
+        if self.only_others.value:
+            query = f"({query}) AND {_NOT_OURS}" if query else _NOT_OURS
+        source, query = self._wanted = self.source.value, query
+        for control in (self.query, self.only_others):
+            set_visible(control, source == _SERVER)
 
         def listing() -> pl.DataFrame:
             if source == _SERVER:
@@ -154,7 +169,7 @@ class ExecutionsPanel(Panel):
             ]
             found = found.filter(words or True)
         self.table.columns = _ON_SERVER if on_server else _IN_RUN
-        if text or self.query.value.strip():
+        if text or self.query.value.strip() or self.only_others.value:
             self.table.empty = empty_state("No execution matches")
         else:
             how = "Run something, or choose a run above: its executions outlast the server's history."

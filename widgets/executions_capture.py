@@ -20,7 +20,10 @@ _NEW: Final = ""
 class Capture(Stack):
     """A dataset and the expectations, which begin as what was observed. `replace` puts parts in its place."""
 
-    def __init__(self, panel: Panel, execution: Execution, replace: Callable[..., object]) -> None:
+    def __init__(
+        self, panel: Panel, execution: Execution, task_queue: str, replace: Callable[..., object]
+    ) -> None:
+        self._task_queue = task_queue
         self._panel, self._execution, self._replace = panel, execution, replace
         self.inputs = inputs = expectation_inputs(execution.to_case(), lambda: None)
         inputs["id"] = id_input(lambda: None)
@@ -43,8 +46,10 @@ class Capture(Stack):
             classes="oe-card",
         )
         self.refresh()
-        own = (each.name for each in panel.ws.datasets if each.flow and each.flow == execution.target)
-        self.dataset.value = next(own, self.dataset.value)
+        runs = panel.ws.runs_pl.filter(target=execution.target or "").reverse()
+        own = [each.name for each in panel.ws.datasets if each.flow and each.flow == execution.target]
+        fitting = (name for name in (*own, *runs["dataset"].drop_nulls()) if name in panel.ws.datasets)
+        self.dataset.value = next(fitting, _NEW)
 
     def refresh(self) -> None:
         """Offer the datasets that there are now."""
@@ -72,5 +77,7 @@ class Capture(Stack):
         case_id = dataset.cases[-1].id
         saved = Html(Banner("good", f"Saved to {name} as {case_id}"), classes="oe-grow")
         opener = panel.button("Open the case", lambda: panel.go("datasets", dataset=name, case_id=case_id))
-        self._replace(Row(saved, opener))
+        workflow = (target, self._task_queue) if target and target not in ws.flows else None
+        run = panel.button("Run the dataset", lambda: panel.go("launch", dataset=name, workflow=workflow))
+        self._replace(Row(saved, opener, run))
         panel.select(**panel.selection | {"dataset": name, "case_id": case_id})

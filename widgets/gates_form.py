@@ -10,7 +10,7 @@ from orceval_nb.errors import Error
 from orceval_nb.values import ABSENT
 from orceval_nb.views import formats
 
-from .controls import Box, Row, Stack, field
+from .controls import Box, Row, Stack, field, set_visible
 from .form import in_order, input_for, settings_of
 from .form_inputs import choice
 from .panel import Panel
@@ -50,6 +50,7 @@ class GateForm(Stack):
         self.inputs["evaluation"].control.disabled = bool(gate)
         self.repin = ipywidgets.Checkbox(indent=False)
         repin = field("Pin again", self.repin, "Accept the dataset and checks of the latest run from now on.")
+        set_visible(repin, gate)
         place = field("Environment", self.environment, "Such as staging or prod.")
         remove = panel.button("Remove gate", self._ask_to_remove).add_class("oe-push") if gate else None
         super().__init__(

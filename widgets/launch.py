@@ -46,7 +46,15 @@ _NO_EVALUATOR: Final = "With no evaluator, the output must equal the case's expe
 
 
 class LaunchPanel(Panel):
-    """A form for `ws.evaluate`. `arguments()` is what it would be given, and `selection` has the `run`."""
+    """A form for `ws.evaluate`. `arguments()` is what it would be given, and `selection` has the `run`.
+
+    A form that starts something else sets the three titles, puts its inputs in `extras`, and overrides
+    `show_changes` and `launch`.
+    """
+
+    title = "Launch"
+    about = "Run a flow or a Temporal workflow on a dataset."
+    name_title = "Evaluation name"
 
     def __init__(self, ws: "Workspace") -> None:
         super().__init__(ws)
@@ -68,6 +76,8 @@ class LaunchPanel(Panel):
         self.concurrency = ipywidgets.IntText(_DEFAULTS.concurrency)
         self.timeout = ipywidgets.FloatText(_DEFAULTS.timeout)
         self.name = ipywidgets.Text()
+        self.extras = Stack()
+        set_visible(self.extras, False)
         for control in (
             *(self.dataset, self.which, self.tag, self.sample, self.ids, self.output),
             *(self.repeat, self.budget, self.concurrency, self.timeout, self.name),
@@ -85,9 +95,7 @@ class LaunchPanel(Panel):
             self.button("Add a dataset", lambda: self.go("datasets"), "primary"),
         )
         self._form = self._lay_out()
-        self.body.show(
-            heading("Launch", "Run a flow or a Temporal workflow on a dataset."), self._empty, self._form
-        )
+        self.body.show(heading(self.title, self.about), self._empty, self._form)
         self.guarded(self._open)()
 
     def _lay_out(self) -> Stack:
@@ -105,9 +113,9 @@ class LaunchPanel(Panel):
                 field("Output to grade", self.output),
                 Stack(self.checks, Html(_NO_EVALUATOR, classes="oe-label"), classes="oe-tight"),
             ],
-            ("Models", "Changes here are for this run only."): [self.target.overrides],
+            ("Models", "Changes here are for this run only."): [self.target.overrides, self.extras],
             ("Run", "The same name again makes its next version."): [
-                field("Evaluation name", self.name),
+                field(self.name_title, self.name),
                 Box(*(field(*each) for each in limits.items()), classes="oe-form oe-narrow"),
             ],
         }
@@ -115,8 +123,8 @@ class LaunchPanel(Panel):
             Box(render("runs.html", "part", *title), Stack(*controls), classes="oe-part")
             for title, controls in parts.items()
         ]
-        live = self.button("Run live", lambda: self._ask(live=True), tooltip="Tools that write really run")
-        dry = self.button("Run dry", lambda: self._ask(live=False), "primary", "No tool that writes is run")
+        live = self.button("Run live", lambda: self.launch(live=True), tooltip="Tools that write really run")
+        dry = self.button("Run dry", lambda: self.launch(live=False), "primary", "No tool that writes is run")
         return Stack(*sections, Row(self.forecast, live, dry, classes="oe-footer"))
 
     def _open(self) -> None:
@@ -144,9 +152,13 @@ class LaunchPanel(Panel):
         flow: str | None = None,
         cases: list[str] | None = None,
         run: "Run | None" = None,
+        workflow: tuple[str, str] | None = None,
         **_: Any,
     ) -> None:
-        """Fill the form in from a run, or for a dataset as it last ran, or with a flow or some cases."""
+        """Fill the form in from a run, or for a dataset as it last ran, or with a flow or some cases.
+
+        `workflow` is the type and task queue to start from, for a dataset that has never run.
+        """
         with self._fill():
             if run is not None:
                 self._copy(run.stored.manifest)
@@ -154,6 +166,8 @@ class LaunchPanel(Panel):
             elif dataset is not None:
                 if not self._start_from(each for each in self._latest if each.dataset == dataset):
                     self.target.choose(self.ws.datasets[dataset].flow)
+                    if workflow is not None:
+                        self.target.address(*workflow)
                 self.dataset.value, self.which.value, self._is_edited = dataset, "all", True
             if flow is not None:
                 self.target.choose(flow)
@@ -256,8 +270,11 @@ class LaunchPanel(Panel):
         self._changed()
 
     def _changed(self) -> None:
-        if self._filling or self.dataset.value is None:
-            return
+        if not self._filling and self.dataset.value is not None:
+            self.show_changes()
+
+    def show_changes(self) -> None:
+        """Bring the rest of the form, and the forecast, into line with what is chosen."""
         for which, box in self._subsets.items():
             set_visible(box, which == self.which.value)
         if self.which.value == "tag":
@@ -268,7 +285,8 @@ class LaunchPanel(Panel):
         self.select(dataset=self.dataset.value, flow=self.target.flow and self.target.flow.name)
         self.forecast.refresh()
 
-    def _ask(self, live: bool) -> None:
+    def launch(self, live: bool) -> None:
+        """Start what the form describes. If it is live, the user is asked first."""
         arguments: dict[str, Any] = {**self.arguments(), "live": live}
         if self._last and self._last[0] == arguments and self._last[1].status == "running":
             self.go("runs", run=self._last[1])

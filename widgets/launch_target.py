@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
+from orceval_nb.errors import Error
 from orceval_nb.flows import Flow, Target, Workflow, target_from_spec
 from orceval_nb.flows.flow import Place
 from orceval_nb.flows.prompted import Prompted
@@ -12,7 +13,7 @@ from orceval_nb.paths import json_in
 from orceval_nb.values import as_text
 from orceval_nb.views.flows import diagram
 
-from .controls import Box, Html, Stack, Widget, field, offer, set_visible
+from .controls import Box, Html, Row, Stack, Widget, field, offer, set_visible
 
 if TYPE_CHECKING:
     from orceval_nb.store import Manifest
@@ -39,17 +40,27 @@ class TargetForm(Stack):
             panel.watch(ipywidgets.Text(placeholder=example), on_change)
             for example in ("RefundWorkflow", "support", "deployment.build_id", "As the workflow chooses")
         )
+        self.readonly = panel.watch(ipywidgets.Text(placeholder="look_up, ask_model"), on_change)
         self._version = field("Version", self.version)
-        self._address = Box(
+        address = Box(
             field("Workflow type", self.workflow_type),
             field("Task queue", self.task_queue),
             field("Deployment version", self.deployment, "Blank for the current one."),
             classes="oe-form",
         )
+        dry = (
+            "A dry run executes only these, and needs oe.Plugin() on the worker. "
+            "Other activities answer as they did in the case's recording."
+        )
+        self._address = Stack(address, field("Activities that change nothing", self.readonly, dry))
+        self._edits = Row(
+            panel.button("Undo changes", self._undo),
+            panel.button("Publish as a version", self._publish, tooltip="It becomes the flow's draft too"),
+        )
         self._model = field("Model", self.model, "To replace it, the worker needs oe.Plugin().")
         self._diagram = Html(classes="oe-outline")
         self.models = Stack()
-        self.overrides = Stack(self.models, self._model)
+        self.overrides = Stack(self.models, self._edits, self._model)
         hint = "A flow is listed once it has been run, or given to ws.flows.publish."
         choices = Box(field("Flow or workflow", self.choice, hint), self._version, classes="oe-form")
         super().__init__(choices, self._address, self._diagram)
@@ -74,6 +85,12 @@ class TargetForm(Stack):
         """Choose a stored flow, if there is one of that name."""
         if flow and flow in self._panel.ws.flows:
             self.choice.value = ("flow", flow)
+
+    def address(self, workflow_type: str, task_queue: str) -> None:
+        """Choose a workflow that has a worker of its own."""
+        self.choice.value = _ANOTHER
+        self.workflow_type.value, self.task_queue.value = workflow_type, task_queue
+        self.deployment.value = self.readonly.value = ""
 
     def copy(self, manifest: "Manifest") -> None:
         """Choose what a run ran, with its overrides."""
@@ -106,11 +123,14 @@ class TargetForm(Stack):
             return self._panel.ws.flows.get(name, self.version.value).refreshed()
         if kind == "workflow" and not self._workflows[name].task_queue:
             return self._workflows[name].refreshed()
-        typed = {
+        typed: dict[str, Any] = {
             "workflow": self.workflow_type.value.strip(),
             "task_queue": self.task_queue.value.strip(),
             "version": self.deployment.value.strip() or None,
+            "readonly": tuple(filter(None, map(str.strip, self.readonly.value.split(",")))),
         }
+        if not (typed["workflow"] and typed["task_queue"]):
+            raise Error("Give the workflow's type, and the task queue that its worker polls.")
         return self._workflows[name].changed(**typed) if kind == "workflow" else Workflow(**typed)
 
     def settings(self) -> dict[str, Any]:
@@ -151,13 +171,33 @@ class TargetForm(Stack):
         elif workflow and workflow != self._typed_from:
             self.workflow_type.value, self.task_queue.value = workflow.name, workflow.task_queue or ""
             self.deployment.value = workflow.version or ""
+            self.readonly.value = ", ".join(workflow.readonly)
         self._typed_from = workflow
         self._show_steps(flow)
         set_visible(self._version, flow)
         set_visible(self._address, flow is None and (workflow is None or workflow.task_queue))
         set_visible(self._model, flow is None)
         self._diagram.show(flow and diagram(flow))
+        self._edited()
+
+    def _edited(self) -> None:
+        set_visible(self._edits, self.flow and any(self.settings().values()))
         self._on_change()
+
+    def _undo(self) -> None:
+        for name, step in _prompted(self.flow).items() if self.flow else ():
+            model, prompt = self.steps[name]
+            model.value, prompt.value = step.model, step.prompt
+
+    def _publish(self) -> None:
+        flow = self.target()
+        assert isinstance(flow, Flow)
+        published = self._panel.ws.flows.publish(flow.overridden(**self.settings()))
+        self._chosen()
+        self.version.value = published.version
+        self._undo()
+        title = f"Published {published.name} v{published.version}"
+        self._panel.tell("good", title, "Run it, and then it can be checked and promoted under Gates.")
 
     def _show_steps(self, flow: Flow | None) -> None:
         before, self.flow = self.flow, flow
@@ -168,8 +208,8 @@ class TargetForm(Stack):
             model = ipywidgets.Combobox(step.model, options=self._known_models, placeholder=step.model)
             prompt = ipywidgets.Textarea(step.prompt, rows=5)
             self.steps[name] = (
-                self._panel.watch(model, self._on_change),
-                self._panel.watch(prompt, self._on_change),
+                self._panel.watch(model, self._edited),
+                self._panel.watch(prompt, self._edited),
             )
             fields = field(f"Model for {name}", model), field(f"Prompt for {name}", prompt)
             boxes.append(Box(*fields, classes="oe-step"))

@@ -8,7 +8,7 @@ import ipywidgets
 
 from orceval_nb.analysis.tables import counted
 
-from .controls import Box, Html, Stack, Widget, field, heading
+from .controls import Box, Html, Stack, Widget, field, set_visible
 from .launch import LaunchPanel
 
 if TYPE_CHECKING:
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 class StudyForm(LaunchPanel):
     """A form for `ws.study`. `others` has the models to try at each step, or under None for a workflow."""
 
+    title = "New study"
+    about = "Would a cheaper model do? Each choice runs the same cases."
+    name_title = "Study name"
+
     def __init__(self, ws: "Workspace", on_started: Callable[["Study"], object]) -> None:
         self._on_started = on_started
         self.others: dict[str | None, Widget] = {}
@@ -26,16 +30,12 @@ class StudyForm(LaunchPanel):
         self.search = ipywidgets.Checkbox(description="Drop hopeless choices early", indent=False)
         self._others, self._size = Box(classes="oe-form"), Html(classes="oe-label")
         super().__init__(ws)
-        self.name.description = "Study name"
-        self.body.children[0].show(
-            heading("New study", "Would a cheaper model do? Each choice runs the same cases.")
-        )
         margin = field("Margin (points)", self.margin, "The most pass rate that a cheaper choice may lose.")
         search = Stack(
             self.search, Html("For many choices. It needs prices.", classes="oe-label"), classes="oe-field"
         )
-        overrides = self.target.overrides
-        overrides.show(*overrides.children, self._others, Box(margin, search, classes="oe-pair"), self._size)
+        set_visible(self.extras, True)
+        self.extras.show(self._others, Box(margin, search, classes="oe-pair"), self._size)
 
     def models(self) -> list[str] | dict[str, list[str]]:
         """The `models` of `ws.study`: the baseline's first."""
@@ -49,8 +49,9 @@ class StudyForm(LaunchPanel):
     def _tried(self, step: str | None) -> list[str]:
         return list(self.others[step].value.replace(",", " ").split())
 
-    def _changed(self) -> None:
-        super()._changed()
+    def show_changes(self) -> None:
+        """As for a run, with a box of other models for each step."""
+        super().show_changes()
         steps: list[str | None] = [*self.target.steps] if self.target.flow else [None]
         if steps != list(self.others):
             example = "One a line, such as\nopenai/gpt-4o-mini"
@@ -69,7 +70,8 @@ class StudyForm(LaunchPanel):
             f"{counted(choices, 'choice')}, with the baseline. The forecast is for the baseline alone."
         )
 
-    def _ask(self, live: bool) -> None:
+    def launch(self, live: bool) -> None:
+        """Start the study. If it is live, the user is asked first."""
         study: dict[str, Any] = {
             "models": self.models(),
             "margin_pct": self.margin.value,

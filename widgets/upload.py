@@ -214,7 +214,7 @@ def _described(found: Preview) -> list[object]:
     records = [[brief(record.get(name, ABSENT)) for name in columns] for record in found.records]
     note = formats.joined(counted(found.total, "row"), counted(len(found.columns), "column"))
     table = Table("The file", [clip(name, 18) for name in columns], records, note, ("line",) * len(columns))
-    problem, _, option = found.problem.partition(" Say which with ")
-    wanted = "sheet" if option.startswith("sheet") else "columns"
+    problem, _, option = found.problem.partition(" Say which ")
+    wanted = "sheet" if "sheet=" in option else "columns"
     title = f"Choose the {wanted}" if option else "This file cannot be imported yet"
     return [Banner("warn", title, clip(problem, 2000)), table if records else None]

@@ -140,6 +140,12 @@ def _rate_text(estimate: Estimate) -> str:
     return label(f"{formats.percent(estimate.pct)} ({formats.interval(estimate.interval)})")
 
 
+def _stacked(choice: str) -> str:
+    """A choice with a line for each step. A long line loses its middle, since models differ at the end."""
+    lines = (each if len(each) <= 36 else f"{each[:12]}…{each[-23:]}" for each in choice.split(", "))
+    return "<br>".join(map(label, lines))
+
+
 def rate_chart(title: str, estimates: Sequence[Estimate]) -> Figure:
     """Pass rates, each on a line of its own with its 95% interval."""
     traces = [
@@ -160,13 +166,14 @@ def rate_chart(title: str, estimates: Sequence[Estimate]) -> Figure:
     ]
     lines = {
         "tickvals": list(range(len(estimates))),
-        "ticktext": [label(estimate.name) for estimate in estimates],
+        "ticktext": [_stacked(estimate.name) for estimate in estimates],
         "range": [len(estimates) - 0.5, -0.8],
         "showgrid": False,
         "zeroline": False,
     }
     across = _PERCENT_AXIS | {"title": {"text": "Pass rate, with its 95% interval"}}
-    return figure(title, traces, xaxis=across, yaxis=lines, height=110 + 36 * len(estimates))
+    line_px = max((20 + _LABEL_HEIGHT_PX * len(each.name.split(", ")) for each in estimates), default=0)
+    return figure(title, traces, xaxis=across, yaxis=lines, height=110 + line_px * len(estimates))
 
 
 def trend_chart(runs: Sequence["StoredRun"]) -> Figure | None:
@@ -253,10 +260,10 @@ def frontier_chart(study: "StudyAnalysis") -> Figure | None:
                 "y": [each.pct for each in estimates],
                 "customdata": [each.name for each in estimates],
                 "text": [
-                    f" {label(each.name, 28)}{'' if role == 'candidate' else f'<br> {role}'} "
+                    _stacked(each.name if role == "candidate" else f"{each.name}, ({role})")
                     for each in estimates
                 ],
-                "textposition": ["top left" if cost > dearest / 2 else "bottom right" for cost in costs],
+                "textposition": ["bottom left" if cost > dearest / 2 else "bottom right" for cost in costs],
                 "cliponaxis": False,
                 "error_y": _whiskers([(each.pct, each.interval) for each in estimates], COLOURS[tone]),
                 "marker": {"size": 15 if symbol == "star" else 10, "symbol": symbol, "color": COLOURS[tone]},

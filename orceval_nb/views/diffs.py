@@ -14,6 +14,7 @@ from orceval_nb.views.markup import macro
 
 _WINDOW: Final = 3000
 _LEAD: Final = 300
+_LINE_LEAD: Final = 20
 _WORDS: Final = re.compile(r"\w+|.", re.DOTALL)
 # A line's break, indent and key are one word, so that keys line up rather than punctuation.
 _JSON_WORDS: Final = re.compile(r',?\n *(?:"(?:[^"\\\n]|\\.)*": )?|\w+|.')
@@ -64,6 +65,15 @@ def text_diff(left: str, right: str, *, is_json: bool = False) -> tuple[list[Pie
     for side, text in zip(sides, (left, right), strict=True):
         side += _gap(len(text) - start - sum(len(piece.text) for piece in side if piece.kind != "gap"))
     return sides
+
+
+def from_difference(left: Json, right: Json) -> tuple[Json, Json]:
+    """Two texts without a long shared start, which is all that one line of each would show."""
+    if not (isinstance(left, str) and isinstance(right, str)):
+        return left, right
+    shared = re.sub(r"\s", " ", left[: Prefix.similarity(left, right)])
+    start = shared.rfind(" ") + 1 if len(shared) > _LINE_LEAD else 0
+    return (f"…{left[start:]}", f"…{right[start:]}") if start else (left, right)
 
 
 def value_diff(left: Json, right: Json) -> tuple[list[Piece], list[Piece]]:

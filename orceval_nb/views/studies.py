@@ -25,7 +25,10 @@ def recommendation(study: StudyAnalysis) -> Banner:
     """The choice to move to, or why there is none yet."""
     found = study.recommendation
     if found.choice is None:
-        return Banner("inconclusive", "No cheaper choice is recommended yet", str(found))
+        text = str(found)
+        for choice in study.choices:
+            text = text.replace(f". {choice.label}: ", f".\n{choice.label}: ")
+        return Banner("inconclusive", "No cheaper choice is recommended yet", text)
     return Banner("recommended", f"Recommended: {found.choice.label}", str(found))
 
 

@@ -51,3 +51,10 @@ def test_a_choice_of_unknown_cost_is_off_the_frontier_chart_and_not_free(recorde
     assert [len(trace.x) for trace in chart.data] == [1, 1]
     assert "1 choice of unknown cost" in chart.layout.xaxis.title.text
     assert rows_of(studies.study_table(study))[1][-2:] == ["unknown", "–"]
+
+
+def test_choices_that_differ_only_at_their_end_have_different_labels():
+    model = "bedrock/us.some-provider.some-long-family-name"
+    names = [f"classify={model}-large, respond={model}-{size}" for size in ("large", "small")]
+    chart = charts.rate_chart("Pass rate", [charts.Estimate(name, 50, (40, 60)) for name in names])
+    assert [text.rpartition("-")[2] for text in chart.layout.yaxis.ticktext] == ["large", "small"]

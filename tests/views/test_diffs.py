@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orceval_nb.values import ABSENT, Cell
-from orceval_nb.views.diffs import side_by_side, text_diff, value_diff
+from orceval_nb.views.diffs import from_difference, side_by_side, text_diff, value_diff
 from tests.views.pages import parsed
 
 
@@ -54,3 +54,10 @@ def test_a_difference_deep_inside_5_mb_is_found_and_the_page_stays_small():
 
 def test_a_missing_line_break_can_be_seen():
     assert parsed(side_by_side("yes", "yes\n")).select_one("mark").text == "↵\n"
+
+
+def test_two_texts_on_one_line_each_start_where_they_differ():
+    start = "Extract the fields of this invoice as "
+    assert from_difference(f"{start}JSON.", f"{start}JSONL.") == ("…JSON.", "…JSONL.")
+    assert from_difference("gpt large", "gpt small") == ("gpt large", "gpt small")
+    assert from_difference(None, start) == (None, start)

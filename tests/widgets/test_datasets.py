@@ -309,3 +309,13 @@ def test_an_upload_asks_which_sheet(ws):
     assert panel.form.options["sheet"] in visible_within(panel)
     panel.form.options["sheet"].value = "two"
     assert panel.press("Create dataset").dataset.cases[0].input == "from two"
+
+
+def test_a_description_that_someone_else_changed_is_replaced_only_if_agreed(ws, sums):
+    panel = DatasetsPanel(ws).press("Edit details")
+    panel.cases.about.description.value = "Mine"
+    ws.datasets["sums"].describe("Theirs")
+    assert 'Their description: "Theirs"' in panel.press("Save details").text
+    assert ws.datasets["sums"].description == "Theirs"
+    panel.answer(True)
+    assert ws.datasets["sums"].description == "Mine"

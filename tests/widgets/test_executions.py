@@ -63,3 +63,10 @@ def test_an_execution_on_the_server_is_shown_with_its_run_and_input(ws):
     assert "No execution matches" in panel.wait().text
     panel.query.value = f'WorkflowId="{workflow_id}"'
     assert until(lambda: panel.wait().press("Refresh").table.rows)[workflow_id][1:3] == ["stock v1", "boots"]
+
+
+def test_an_unrelated_dataset_is_not_chosen_and_test_runs_can_be_hidden(ws, panel):
+    ws.datasets.add("another", [])
+    assert panel.press("Save as test case").capture.dataset.label == "New dataset…"
+    panel.only_others.value = True
+    assert (list(panel.wait().table.rows), panel.error) == ([], None)

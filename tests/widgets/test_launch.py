@@ -1,9 +1,11 @@
+import sys
 import threading
 
 import pytest
 from temporalio import workflow
 
 import orceval_nb as oe
+from orceval_nb.evaluators.python import Python
 from orceval_nb.widgets import BatchPanel, ComparePanel, LaunchPanel, RunPanel
 from orceval_nb.widgets.controls import visible_within
 from tests.waiting import until
@@ -215,3 +217,61 @@ def test_run_all_live_asks_first(ws, letters):
     assert (panel.batch, PAID) == (None, [])
     panel.answer(True)
     assert (panel.wait().batch.live, sorted(PAID)) == (True, ["a", "b"])
+
+
+@pytest.mark.parametrize("holder", ["run", "metric"])
+def test_opening_the_workbench_imports_nothing_that_the_workspace_names(ws, tmp_path, monkeypatch, holder):
+    module = f"stored_{holder}_checks"
+    (tmp_path / f"{module}.py").write_text("def check(output):\n    return True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    check = Python({"module": module, "qualname": "check", "fingerprint": "0"})
+    publish(ws, oe.Code("step", shout))
+    if holder == "metric":
+        ws.datasets["letters"].add(oe.Case("c", metrics=[check]))
+    else:
+        ws.evaluators.add("check", check)
+    dashboard = ws.dashboard()
+    for place in ("datasets", "evaluators", "batch", "gates", "studies", "launch"):
+        dashboard.go(place)
+        assert dashboard.wait().panel.error is None
+    if holder == "run":
+        dashboard.panel.checks.pick("stored check")
+    assert f"may import '{module}'" in dashboard.wait().text
+    assert module not in sys.modules
+    dashboard.press("Forecast")
+    assert sys.modules.pop(module).check("anything")
+
+
+def test_an_edited_prompt_is_undone_or_published(ws):
+    ws.flows.publish(oe.samples.triage())
+    launcher = LaunchPanel(ws)
+    launcher.target.steps["classify"][1].value = "Mistake {{input}}"
+    assert launcher.press("Undo changes").arguments()["prompts"] is None
+    launcher.target.steps["classify"][1].value = "Better {{input}}"
+    arguments = launcher.press("Publish as a version").arguments()
+    assert "Published triage v2" in launcher.text
+    assert (arguments["target"].version, arguments["prompts"]) == (2, None)
+    assert ws.flows.get("triage", 2).steps[0].prompt == "Better {{input}}"
+    assert ws.flows.get("triage", 1).fingerprint == oe.samples.triage().fingerprint
+
+
+def test_a_workflow_on_its_own_queue_is_given_its_readonly_activities(ws):
+    launcher = LaunchPanel(ws)
+    assert "Give the workflow's type" in launcher.wait().text
+    launcher.visit(dataset="letters", workflow=("Refund", "support"))
+    launcher.target.readonly.value = "look_up, decide,"
+    wanted = oe.Workflow("Refund", task_queue="support", readonly=["look_up", "decide"])
+    assert launcher.wait().arguments()["target"] == wanted
+
+
+def test_a_saved_notebook_keeps_a_summary_that_follows_the_runs(ws, monkeypatch):
+    outputs = []
+    monkeypatch.setattr("orceval_nb.widgets.dashboard.display", lambda data, **_: outputs.append(data))
+    dashboard = ws.dashboard()
+    dashboard._ipython_display_()
+    assert "no runs yet" in outputs[1]["text/html"]
+    ws.record("<b>", "letters", {"a": "A", "b": "x"}, [oe.Equals()])
+    dashboard.refresh()
+    dashboard.refresh()
+    assert len(outputs) == 3
+    assert "<td>&lt;b&gt; v1</td><td>done</td><td>50%</td>" in outputs[2]["text/html"]
