@@ -29,6 +29,15 @@ _LEFT_OUT: Final = {
 }
 
 
+class _NotYes(str):
+    """Text that is false, or `assert diff.no_worse(3)` would pass on "no"."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class Comparison:
     """A candidate run against a baseline, matched by case id. Everything is worked out on first use.
 
@@ -171,11 +180,15 @@ class Comparison:
         """The one-sided p-value of "the candidate is worse by the margin or more"."""
         return self._extremes[0].p_above(-statistics.margin_of(margin_pct))
 
-    def no_worse(self, margin_pct: float) -> Literal["yes", "no", "inconclusive"]:
-        """Whether the candidate is shown to lose under `margin_pct` points: one-sided, at the 5% level."""
+    def no_worse(self, margin_pct: float) -> str:
+        """Whether the candidate is shown to lose under `margin_pct` points: one-sided, at the 5% level.
+
+        It is "yes", "no" or "inconclusive", and only "yes" is true.
+        """
         if self.inferiority_p(margin_pct) <= ALPHA:
             return "yes"
-        return "no" if self._extremes[1].swapped().p_above(margin_pct / 100) <= ALPHA else "inconclusive"
+        is_worse = self._extremes[1].swapped().p_above(margin_pct / 100) <= ALPHA
+        return _NotYes("no" if is_worse else "inconclusive")
 
     def cases_needed(self, margin_pct: float | None = None) -> int | None:
         """About how many more cases like these would settle the verdict, or with a margin `no_worse`.

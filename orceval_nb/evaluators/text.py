@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     import regex
 
 _QUICK_SECONDS = 0.01
+# No digit, decimal point, sign or group of thousands that would make it another number.
+_NUMBER_START = r"(?<!\d)(?<!\d\.)(?<!\B-)(?!(?<=\d,)\d{3}\b)"
+_NUMBER_END = r"(?!\.?\d|,\d{3}\b)"
 
 
 class TextComparing(Comparing):
@@ -81,7 +84,7 @@ class Equals(TextComparing):
 class Contains(TextComparing):
     """Passes when the text holds the expected text, or the list has it as an item. Give a list for several.
 
-    "8" is contained in "98": use Number for numbers.
+    The text "8" is contained in "98". The number 8, as in a spreadsheet's cell, must stand whole.
     """
 
     kind: ClassVar[str] = "contains"
@@ -94,7 +97,7 @@ class Contains(TextComparing):
             return against_null(actual)
         needles, text = self._needles(expected), self.tidy(actual) if isinstance(actual, str) else None
         if text is not None:
-            absent = [needle for needle in needles if self._as_needle(needle) not in text]
+            absent = [needle for needle in needles if not self._holds(text, needle)]
         elif isinstance(actual, list):
             absent = [needle for needle in needles if not any(self._is(item, needle) for item in actual)]
             if self.negate:
@@ -133,6 +136,14 @@ class Contains(TextComparing):
         if text := self.tidy(as_text(needle)):
             return text
         raise Error("Contains was given empty text, which any output would satisfy.")
+
+    def _holds(self, text: str, needle: Json) -> bool:
+        wanted = self._as_needle(needle)
+        # A forbidden number is looked for as plain text, which errs towards failing.
+        if self.negate or not is_number(typed(needle)):
+            return wanted in text
+        zeros = "0*" if "." in wanted else r"(?:\.0+)?"
+        return re.search(f"{_NUMBER_START}{re.escape(wanted)}{zeros}{_NUMBER_END}", text) is not None
 
     def _refuse_buried(self, absent: list[Json], items: list[Json]) -> None:
         """Words that are no item of a list, but are inside one, must not pass for absent."""

@@ -52,6 +52,7 @@ def test_unequal_repeats_give_one_row_and_swapping_flips_the_sign(compare):
 def test_six_broken_cases_are_worse_and_five_are_not_enough(compare):
     diff = compare("f" * 6 + "p" * 4, "p" * 10)
     assert (diff.verdict, diff.p_value, diff.no_worse(3)) == ("worse", 0.03125, "no")
+    assert [bool(diff.no_worse(margin)) for margin in (3, 60, 99)] == [False, False, True]
     assert diff.conclusion.startswith("e v2 is worse than e v1: -60.0 points on 10 cases")
     diff = compare("f" * 5 + "p" * 5, "p" * 10)
     assert diff.verdict == "inconclusive"

@@ -100,3 +100,10 @@ def test_words_inside_an_item_of_a_list_do_not_pass_for_absent(output, status):
 def test_a_compiled_pattern_keeps_its_flags():
     check = oe.Regex(re.compile("^b.c", re.IGNORECASE | re.MULTILINE)).check
     assert [check(text).status for text in ("a\nB-C", "a\nB\nC")] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("five", [5, Cell("5")])
+def test_an_expected_number_is_not_found_inside_another(five):
+    outputs = ("It is 5.", "$5.00", "A-5", "4,5,6", "15", "50", "5.5", "0.5", "-5", "5,000")
+    assert [oe.Contains().check(text, five).status for text in outputs] == ["pass"] * 4 + ["fail"] * 6
+    assert oe.Contains("5").check("15").status == "pass"
