@@ -16,7 +16,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from orceval_nb.errors import Error, ServerLost
 from orceval_nb.temporal.payloads import FOLDER_VARIABLE, INLINE_LIMIT, storage_in
@@ -69,7 +69,7 @@ class Connection:
                 "No Temporal server is named. Give its address as host:port, or set TEMPORAL_ADDRESS."
             )
         folder = os.environ.get(FOLDER_VARIABLE)
-        client = await _connected(settings, Path(folder) if folder else None)
+        client = await _connected(settings, Path(folder) if folder else None, GrpcCompression.GZIP)
         cloud = settings["target_host"].partition(":")[0].endswith((".tmprl.cloud", ".api.temporal.io"))
         ui = os.environ.get("ORCEVAL_TEMPORAL_UI") or ("https://cloud.temporal.io" if cloud else None)
         return cls(client, ui, embedded=False)
@@ -77,13 +77,15 @@ class Connection:
     @classmethod
     async def to_embedded(cls, address: str, ui: str, payloads: Path) -> Self:
         """Connect to the embedded server, which may still be starting."""
+        # On loopback the SDK's gzip saves nothing, and takes a sixth of a row's processor time on both sides.
+        connect = functools.partial(_connected, {"target_host": address}, payloads, GrpcCompression.NONE)
         # On a busy machine its first requests can fail.
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             with suppress(ServerLost):
-                return cls(await _connected({"target_host": address}, payloads), ui, embedded=True)
+                return cls(await connect(), ui, embedded=True)
             await asyncio.sleep(0.2)
-        return cls(await _connected({"target_host": address}, payloads), ui, embedded=True)
+        return cls(await connect(), ui, embedded=True)
 
     def url(self, workflow_id: str) -> str | None:
         """An execution's page in Temporal's Web UI, where the UI's address is known."""
@@ -158,12 +160,19 @@ def _runtime(process_id: int) -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=logging), worker_heartbeat_interval=None)
 
 
-async def _connected(settings: ClientConnectConfig, payloads: Path | None) -> Client:
+async def _connected(
+    settings: ClientConnectConfig, payloads: Path | None, compression: GrpcCompression
+) -> Client:
     address, namespace = settings["target_host"], settings.get("namespace", "default")
     converter = DataConverter(external_storage=storage_in(payloads)) if payloads else DataConverter.default
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
-            client = await Client.connect(**settings, data_converter=converter, runtime=_runtime(os.getpid()))
+            client = await Client.connect(
+                **settings,
+                data_converter=converter,
+                runtime=_runtime(os.getpid()),
+                grpc_compression=compression,
+            )
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=namespace), retry=True
             )
