@@ -1,7 +1,7 @@
 """A run of every dataset at once."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import polars as pl
@@ -14,6 +14,7 @@ from orceval_nb.running.plan import Plan, Settings, plan_evaluation
 from orceval_nb.running.pool import Pool
 from orceval_nb.running.replanning import plan_again, plan_resume
 from orceval_nb.running.run import Run
+from orceval_nb.store import StoredRun
 
 _COLUMNS = pl.Schema(
     {
@@ -41,19 +42,19 @@ class Batch:
         self._context = context
         self._pool = Pool(settings.concurrency, settings.budget_usd)
         try:
-            for dataset in context.datasets:
-                if any(case.enabled for case in dataset.cases):
-                    self._start(str(dataset.name))
+            self._start(
+                str(dataset.name)
+                for dataset in context.datasets
+                if any(case.enabled for case in dataset.cases)
+            )
         except KeyboardInterrupt:
             self.cancel()
             raise
 
-    def _plan(self, dataset: str) -> Plan:
+    def _plan(self, dataset: str, latest: StoredRun | None) -> Plan:
         settings: dict[str, Any] = {"live": self.live, "budget_usd": self._pool.budget_usd}
-        for run in reversed(self._context.store.runs()):
-            manifest = run.manifest
-            if manifest.dataset == dataset and manifest.purpose == "evaluation" and manifest.target:
-                return plan_again(self._context, run, dataset=dataset, **settings)
+        if latest:
+            return plan_again(self._context, latest, dataset=dataset, **settings)
         flow = self._context.datasets[dataset].flow
         if flow is None:
             raise Error(
@@ -62,19 +63,25 @@ class Batch:
             )
         return plan_evaluation(self._context, dataset, self._context.flows.get(flow), dataset, **settings)
 
-    def _start(self, dataset: str) -> None:
-        try:
-            self.runs[dataset] = Run.of_plan(self._context, self._plan(dataset), False, self._pool)
-            self.errors.pop(dataset, None)
-        except Error as fault:
-            self.errors[dataset] = str(fault)
+    def _start(self, datasets: Iterable[str]) -> None:
+        latest = {
+            run.manifest.dataset: run
+            for run in self._context.store.runs()
+            if run.manifest.purpose == "evaluation" and run.manifest.target
+        }
+        for dataset in datasets:
+            try:
+                plan = self._plan(dataset, latest.get(dataset))
+                self.runs[dataset] = Run.of_plan(self._context, plan, False, self._pool)
+                self.errors.pop(dataset, None)
+            except Error as fault:
+                self.errors[dataset] = str(fault)
 
     def retry(self, dataset: str | None = None, *, wait: bool = True) -> Self:
         """Try again to start one dataset that could not start, or by default all of them."""
         if dataset is not None and dataset not in self.errors:
             raise not_found("The batch", "unstarted dataset", dataset, self.errors)
-        for name in list(self.errors) if dataset is None else [dataset]:
-            self._start(name)
+        self._start(list(self.errors) if dataset is None else [dataset])
         return self.wait() if wait else self
 
     def resume(self, budget_usd: float | None = None, *, wait: bool = True) -> Self:

@@ -33,7 +33,7 @@ def forecast(context: Context, plan: Plan, basis: StoredRun | None = None) -> Fo
     rows = plan.manifest.planned
     basis = basis or _last_run(context, plan)
     if basis is None:
-        return Forecast(rows, None, f"it has not run before; {_MEASURE}")
+        return Forecast(rows, None, f"it has no earlier run to go by; {_MEASURE}")
     before = target_from_spec(basis.manifest.target or {}).models()
     models = plan.target.models() if plan.target else {}
     if unmeasured := [step for step in models if step not in before]:
@@ -78,11 +78,17 @@ def _undoes(now: str | dict[str, str], before: str | dict[str, str]) -> bool:
 
 
 def _last_run(context: Context, plan: Plan) -> StoredRun | None:
+    """A finished run if there is one, and never one that is going: the first rows to end are the cheapest."""
+    name, target = plan.manifest.name, plan.manifest.target_name
     runs = [
         run
         for run in context.store.runs()
-        if run.manifest.target_name == plan.manifest.target_name and run.totals.rows > run.totals.errors
+        if run.manifest.target_name == target
+        and run.status != "running"
+        and run.totals.rows > run.totals.errors
     ]
     return max(
-        runs, key=lambda run: (run.manifest.name == plan.manifest.name, run.manifest.created_at), default=None
+        runs,
+        key=lambda run: (run.manifest.name == name, run.status == "done", run.manifest.created_at),
+        default=None,
     )

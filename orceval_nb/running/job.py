@@ -119,8 +119,9 @@ class Job:
                 await asyncio.to_thread(self._writer.close, *self._ending)
         except Exception as fault:
             self._break(fault)
-        # A workspace keeps its jobs, which must not keep their cases and workers.
-        self._units, self._executor, self._workers = iter(()), None, []
+        # A workspace keeps its jobs, which must not keep their cases, the cases' metrics or their workers.
+        del self._units, self._grader, self._executor
+        self._workers = []
 
     async def _save(self) -> None:
         # Shielded, because a thread cannot be cancelled, and the next save must not begin beside it.

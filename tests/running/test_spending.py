@@ -68,6 +68,11 @@ def test_a_forecast_scales_the_last_run_and_reprices_another_model(ws, ask):
     assert ws.forecast("e", ask, CASES, models="openai/other").cost_usd == pytest.approx(0.6)
 
 
+def test_a_forecast_prefers_a_finished_run_to_the_first_rows_of_a_later_one(ws, ask):
+    assert ws.evaluate("e", ask, CASES, sample=2).again(budget_usd=1).status == "stopped"
+    assert ws.forecast("e", ask, CASES).basis == "scaled from 2 rows of e v1"
+
+
 def test_a_wrong_key_stops_the_run_at_once(ws, ask, model_server):
     answer, model_server.reply = model_server.reply, lambda body: {"status": 401}
     with pytest.raises(oe.Error, match="key"):
