@@ -27,6 +27,8 @@ _BLOCK_BYTES = 1 << 20
 # One row is read by decoding its whole group, so groups are kept small in rows and in bytes.
 _GROUP_ROWS = 16_384
 _GROUP_BYTES = 8_000_000
+# At zstd's lightest level, long texts are written in under half the time, and take a tenth more room.
+_LONG_ROW_BYTES = 10_000
 
 
 @functools.cache
@@ -73,7 +75,10 @@ def write_table(table: pl.LazyFrame, folder: Path, stem: str, row_bytes: int) ->
     with scratch_beside(folder / f"{stem}.parquet") as scratch:
         try:
             group_rows = max(1, min(_GROUP_ROWS, _GROUP_BYTES // max(row_bytes, 1)))
-            table.sink_parquet(scratch, row_group_size=group_rows, sync_on_close="data")
+            level = 1 if row_bytes > _LONG_ROW_BYTES else None
+            table.sink_parquet(
+                scratch, compression_level=level, row_group_size=group_rows, sync_on_close="data"
+            )
         except pl.exceptions.PolarsError as fault:
             raise OSError(str(fault)) from fault
         return scratch.replace(folder / f"{stem}-{_checksum(scratch)}.parquet")
