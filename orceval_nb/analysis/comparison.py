@@ -1,5 +1,6 @@
 """Two runs compared case by case: what changed, and whether it is more than noise."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Final, Literal
 
@@ -292,13 +293,21 @@ class Comparison:
 
         With repeats it takes a failing one from the side that passed less, and a passing one from the other.
         """
-        sides = [run.rows_of(str(case_id)) for run in (self.baseline, self.candidate)]
-        before, after = (sum(row.grade.status == "pass" for row in rows) / len(rows) for rows in sides)
-        old, new = (
-            min(rows, key=lambda row: ((row.grade.status == "pass") != passing, row.repeat))
-            for rows, passing in zip(sides, (before > after, after > before), strict=True)
-        )
-        return old, new
+        return self.telling_rows_of([str(case_id)])[0]
+
+    def telling_rows_of(self, case_ids: Sequence[str]) -> list[tuple["Row", "Row"]]:
+        """The `telling_rows` of several cases, for about the cost of one."""
+        before, after = (run.rows_by_case(case_ids) for run in (self.baseline, self.candidate))
+        return [_telling(before[case_id], after[case_id]) for case_id in case_ids]
+
+
+def _telling(*sides: list["Row"]) -> tuple["Row", "Row"]:
+    before, after = (sum(row.grade.status == "pass" for row in rows) / len(rows) for rows in sides)
+    old, new = (
+        min(rows, key=lambda row: ((row.grade.status == "pass") != passing, row.repeat))
+        for rows, passing in zip(sides, (before > after, after > before), strict=True)
+    )
+    return old, new
 
 
 def _roughly(count: int) -> int:

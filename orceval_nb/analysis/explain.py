@@ -57,11 +57,21 @@ class Explanation:
 def explain(run: "StoredRun", case_id: str, earlier: Sequence["StoredRun"] = ()) -> Explanation:
     """Explain one case. `earlier` holds the evaluation's earlier versions, newest first."""
     case_id = run.rows_of(case_id)[0].case_id
-    [evidence] = _gathered(run, [run.case(case_id)], earlier)
+    return explanations(run, [run.case(case_id)], earlier)[case_id]
+
+
+def explanations(
+    run: "StoredRun", cases: list["Case"], earlier: Sequence["StoredRun"]
+) -> dict[str, Explanation]:
+    """Explain several cases, by id, for about the cost of one."""
+    return {evidence.row.case_id: _explained(evidence) for evidence in _gathered(run, cases, earlier)}
+
+
+def _explained(evidence: Evidence) -> Explanation:
     case, grade = evidence.case, evidence.row.grade
     is_compared = grade.status == "fail" and case.expected is not ABSENT and not case.metrics_only
     return Explanation(
-        case_id,
+        evidence.row.case_id,
         *diagnose(evidence),
         evidence.row.repeat,
         grade.error,
