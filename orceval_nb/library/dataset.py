@@ -25,7 +25,7 @@ Revision = Callable[[list[Case], Body], str]
 """Changes the latest cases and entry in place, and says what it did."""
 
 
-def counted(store: Store, cases: Sequence[Case]) -> Body:
+def saved_cases(store: Store, cases: Sequence[Case]) -> Body:
     """The part of an entry that stands for its cases, which are stored on the way."""
     enabled = sum(case.enabled for case in cases)
     return {"key": store.save_cases(cases), "cases": len(cases), "enabled": enabled}
@@ -84,7 +84,7 @@ class Dataset:
     def key(self) -> str:
         """The key of its table of cases in the store."""
         if "key" not in self._body:
-            self._body |= counted(self.store, self._loaded())
+            self._body |= saved_cases(self.store, self._loaded())
         return str(self._body["key"])
 
     @property
@@ -249,7 +249,7 @@ class Dataset:
             cases = self.cases if before["key"] == self.key else self.store.load_cases(before["key"])
             body = dict(before)
             change = revise(cases, body)
-            body |= counted(self.store, cases)
+            body |= saved_cases(self.store, cases)
             if all(body.get(name) == before.get(name) for name in ("key", "description", "flow")):
                 return before
             return body | {"change": change}

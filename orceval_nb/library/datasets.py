@@ -10,7 +10,7 @@ from orceval_nb.cases.revising import merged
 from orceval_nb.cases.table import warn
 from orceval_nb.errors import Error
 from orceval_nb.evaluators import Judge
-from orceval_nb.library.dataset import Body, Dataset, counted, flow_name, is_removed, kept
+from orceval_nb.library.dataset import Body, Dataset, flow_name, is_removed, kept, saved_cases
 from orceval_nb.store import Entry, Store
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Datasets:
             unsupported=unsupported,
             trusted=trusted,
         )
-        imported = counted(self._store, cases) | {
+        imported = saved_cases(self._store, cases) | {
             "description": str(description or ""),
             "flow": flow_name(flow),
         }
@@ -114,7 +114,7 @@ class Datasets:
                 if keep_edits and body["key"] != base:
                     cases, outcomes = merged(self._store.load_cases(base), current, cases)
                     notes += outcomes
-                body |= counted(self._store, cases)
+                body |= saved_cases(self._store, cases)
                 source |= {"key": imported["key"], "version": latest.version + 1}
         if body == latest.body and source == latest.body["source"]:
             return body
@@ -132,7 +132,7 @@ class Datasets:
     def remove(self, name: str) -> None:
         """Take a dataset off the list. Its versions stay, for `get` and for the runs of them."""
         self._catalog.get(name)
-        self._catalog.put(name, counted(self._store, []) | {"change": "removed"})
+        self._catalog.put(name, saved_cases(self._store, []) | {"change": "removed"})
 
     def _latest(self) -> list[Entry]:
         return [entry for entry in self._catalog.latest() if not is_removed(entry)]
