@@ -11,7 +11,10 @@ RowStatus = Literal["pass", "fail", "error", "unchecked"]
 
 
 class Verdict(Struct, gc=False):
-    """The result of one check. `error` is could-not-grade; `skipped` lacks an expectation that it needs."""
+    """The result of one check. `error` is could-not-grade; `skipped` lacks an expectation that it needs.
+
+    It is true only if it passed, so it can be asserted.
+    """
 
     status: Literal["pass", "fail", "error", "skipped"]
     score: float | None = None
@@ -33,6 +36,9 @@ class Verdict(Struct, gc=False):
     """The check failed for want of a value of the right type, so `negate` does not reverse it."""
     lacks: Literal["expected", "expected_calls"] | None = None
     """What the case lacks, when the check was skipped."""
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
 
     @classmethod
     def of(cls, passed: bool, reason: str = "", score: float | None = None) -> "Verdict":

@@ -150,3 +150,15 @@ def test_keywords_hold_the_expected_value_and_the_input():
     assert (
         oe.evaluator(lambda output, expected_output: output == expected_output).check(1, 1).status == "pass"
     )
+
+
+def test_a_verdict_is_true_only_if_it_passed():
+    assert [bool(oe.Verdict(status)) for status in ("pass", "fail", "error", "skipped")] == [True] + [
+        False
+    ] * 3
+
+    @oe.evaluator
+    def both(output):
+        return oe.Verdict.of("a" in output) and oe.Verdict.of("b" in output)
+
+    assert both.check("b").status == "fail"
