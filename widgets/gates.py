@@ -107,7 +107,8 @@ class GatesPanel(Panel):
         versions: list[Any] = [*ws.flows.versions(flow)]
         if flow not in ws.flows:
             versions = ws.runs_pl.filter(target=flow)["target_version"].drop_nulls().to_list()
-        newest = versions[-1] if versions and is_new else None
+        offered = [version for _, version in self.version.options]
+        newest = versions[-1] if versions and (is_new or versions[-1] not in offered) else None
         offer(self.version, {_label(version): version for version in reversed(versions)}, newest)
         set_visible(self._publish, flow in ws.flows and ws.flows.get(flow).version is None)
         self._show_cards({place: held.get(place) for place in places})

@@ -7,7 +7,10 @@ import polars as pl
 from markupsafe import Markup
 
 from orceval_nb.analysis.comparison import Comparison
+from orceval_nb.analysis.movements import first_parting
 from orceval_nb.analysis.tables import counted
+from orceval_nb.cases.case import Case
+from orceval_nb.store import Row
 from orceval_nb.values import ABSENT, clip
 from orceval_nb.views import formats
 from orceval_nb.views.blocks import Banner, Folds, Pill, Stat, Stats, Table
@@ -96,13 +99,21 @@ def changed_cases(
         return None
     note = formats.part_of(len(lines), len(cases)) or counted(len(cases), "case")
     table = Table(change.title(), ("Change", "Case", "Input", "Output"), lines, note)
-    return Folds(table, [both_outputs(comparison, case_id) for case_id in chosen["case_id"]])
+    return Folds(table, _outputs_of(comparison, chosen["case_id"].to_list()))
 
 
 def both_outputs(comparison: Comparison, case_id: str) -> Markup:
     """A case that both runs have: the two outputs side by side, and the first step at which they part."""
-    old, new = comparison.telling_rows(case_id)
-    case, parting = comparison.candidate.case(case_id), comparison.first_difference(case_id)
+    return _outputs_of(comparison, [str(case_id)])[0]
+
+
+def _outputs_of(comparison: Comparison, case_ids: list[str]) -> list[Markup]:
+    pairs, cases = comparison.telling_rows_of(case_ids), comparison.candidate.cases_of(case_ids)
+    return [_outputs(comparison, cases[new.case_id], old, new) for old, new in pairs]
+
+
+def _outputs(comparison: Comparison, case: Case, old: Row, new: Row) -> Markup:
+    parting = first_parting(old.trace, new.trace)
     runs = ((comparison.baseline, old), (comparison.candidate, new))
     before, after = (f"{run.label}: {row.grade.status}" for run, row in runs)
     errors = [

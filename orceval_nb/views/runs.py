@@ -6,10 +6,10 @@ from typing import Final
 import polars as pl
 
 from orceval_nb.analysis import summary as analysis
-from orceval_nb.analysis.explain import explain
+from orceval_nb.analysis.explain import explanations
 from orceval_nb.analysis.summary import Summary
 from orceval_nb.analysis.tables import counted
-from orceval_nb.store import Row, StoredRun
+from orceval_nb.store import StoredRun
 from orceval_nb.views import formats
 from orceval_nb.views.blocks import (
     Banner,
@@ -48,6 +48,8 @@ def run_labels(run: StoredRun, summary: Summary) -> list[str | Pill]:
     labels: list[str | Pill] = [] if run.status == "done" else [Pill(run.status)]
     if manifest.kind == "regraded":
         labels.append(f"regraded from v{manifest.parent}")
+    if isinstance(manifest.target_version, int):
+        labels.append(f"flow v{manifest.target_version}")
     labels.append(kind_of(run))
     if summary.stand_ins:
         labels.append(counted(summary.stand_ins, "stand-in tool answer"))
@@ -217,19 +219,17 @@ def failed_cases(run: StoredRun, most: int, earlier: Sequence[StoredRun] | None 
     cases = ordered.unique("case_id", keep="first", maintain_order=True).collect()
     if cases.is_empty():
         return None
-    chosen = cases.head(most).select("case_id", "repeat").rows()
-    tries: dict[str, dict[int, Row]] = {case_id: {} for case_id, _ in chosen}
-    for row in run.rows(pl.col("case_id").is_in(list(tries))):
-        tries[row.case_id][row.repeat] = row
+    chosen: dict[str, int] = dict(cases.head(most).select("case_id", "repeat").rows())
+    rows, tested = run.rows_by_case(list(chosen)), run.cases_of(list(chosen))
+    explained = {} if earlier is None else explanations(run, list(tested.values()), earlier)
     lines, details = [], []
-    for case_id, repeat in chosen:
-        explanation = None if earlier is None else explain(run, case_id, earlier)
-        row, case = tries[case_id][explanation.repeat if explanation else repeat], run.case(case_id)
+    for case_id, repeat in chosen.items():
+        case, explanation = tested[case_id], explained.get(case_id)
+        tries = {row.repeat: row for row in rows[case_id]}
+        row = tries[explanation.repeat if explanation else repeat]
         grade = row.grade
-        alike = sum(each.grade.status == grade.status for each in tries[case_id].values())
-        status = Pill(
-            grade.status, f"{grade.status} {alike}/{len(tries[case_id])}" if len(tries[case_id]) > 1 else None
-        )
+        alike = sum(each.grade.status == grade.status for each in tries.values())
+        status = Pill(grade.status, f"{grade.status} {alike}/{len(tries)}" if len(tries) > 1 else None)
         why = ("Critical. " if case.critical else "") + brief(
             grade.error or grade.reason or formats.DASH, 240
         )

@@ -79,3 +79,12 @@ def test_a_new_gate_replaces_an_old_one_only_when_asked(ws, panel):
     assert ws.gates.get("shout", "prod")[0].min_pass_pct == 90
     panel.answer(True)
     assert ws.gates.get("shout", "prod")[0].min_pass_pct == 100
+
+
+def test_a_version_that_was_published_meanwhile_is_the_one_chosen(ws, panel):
+    ws.flows.publish(oe.Flow("shout", [oe.Code("say", wrong)]))
+    panel.refresh()
+    assert panel.selection["version"] == 2
+    panel.version.value = 1
+    panel.refresh()
+    assert panel.selection["version"] == 1

@@ -1,7 +1,15 @@
+import threading
+
 import orceval_nb as oe
 from orceval_nb.widgets import StudiesPanel
 
 MODELS = ["stand-in/large", "stand-in/small"]
+OUTAGE = threading.Event()
+
+
+def fetch(input):
+    if OUTAGE.is_set():
+        raise ValueError("the service is down")
 
 
 def tickets(ws):
@@ -38,3 +46,14 @@ def test_a_study_that_met_its_budget_is_resumed_with_another(ws):
     assert "This study is stopped" in panel.text
     panel.budget.value = "$5"
     assert panel.press("Resume").study.status == "done"
+
+
+def test_the_errors_of_a_study_are_retried(ws):
+    OUTAGE.set()
+    flow = oe.Flow("triage", [oe.Code("fetch", fetch), oe.samples.triage().steps[0]])
+    ws.study("s", flow, tickets(ws), models=MODELS, sample=1)
+    OUTAGE.clear()
+    panel = StudiesPanel(ws)
+    assert "Rows that errored: 2" in panel.text
+    assert [run.summary.errors for run in panel.press("Retry errors").study.runs] == [0, 0]
+    assert "Rows that errored" not in panel.text
