@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import structs
@@ -107,10 +107,9 @@ class Evaluator(Model):
         """The settings that differ from their defaults, as JSON."""
         return {
             name: to_json(_storable(getattr(self, name)), f"The setting {name} of {type(self).__name__}")
-            for name, field in type(self).model_fields.items()
+            for name, default in _defaults(type(self)).items()
             # A user can edit the defaults of their own class, so those are kept.
-            if getattr(self, name) != field.get_default(call_default_factory=True)
-            or (self._is_custom() and name not in _COMMON)
+            if getattr(self, name) != default or (name not in _COMMON and self._is_custom())
         }
 
     def _shown_settings(self) -> dict[str, Json]:
@@ -224,6 +223,11 @@ class Evaluator(Model):
     def __getstate__(self) -> dict[Any, Any]:
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return super().__getstate__() | {"__dict__": fields}
+
+
+@cache
+def _defaults(kind: type[Evaluator]) -> dict[str, Any]:
+    return {name: field.get_default(call_default_factory=True) for name, field in kind.model_fields.items()}
 
 
 def _storable(setting: object) -> object:
