@@ -30,12 +30,18 @@ _SETTINGS = {
     "history.visibilityTaskBatchSize": "10",
     # By default 128,000 executions stay cached, so memory would grow with every row.
     "history.hostLevelCacheMaxSize": "1024",
+    "history.eventsHostLevelCacheMaxSizeBytes": "16000000",
+    # Each run has task queues of its own. Left as they are, those of a hundred runs fill the memory limit
+    # below, and the server then spends most of its time collecting garbage.
+    "matching.numTaskqueueReadPartitions": "1",
+    "matching.numTaskqueueWritePartitions": "1",
+    "matching.maxTaskQueueIdleTime": '"90s"',
     "frontend.enableServerVersionCheck": "false",
 }
 _ENVIRONMENT = {
     "GOGC": "400",
     "GOMAXPROCS": "1",
-    "GOMEMLIMIT": "256MiB",
+    "GOMEMLIMIT": "320MiB",
     "TEMPORAL_VERSION_CHECK_DISABLED": "1",
 }
 
