@@ -42,7 +42,7 @@ class ComparePanel(Panel):
             Html() for _ in range(5)
         )
         self._case_header = Html(classes="oe-grow")
-        self.baseline = self.watch(ipywidgets.Dropdown(description="Baseline"), self._change_baseline)
+        self.baseline = self.watch(ipywidgets.Dropdown(description="Against"), self._change_baseline)
         buttons = self.button("Open row", self._open_row), self.button("Close", self.close_case, "quiet")
         detail = Stack(
             Row(self._case_header, *buttons, classes="oe-compact"), self._outputs, classes="oe-card"

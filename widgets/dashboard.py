@@ -40,9 +40,9 @@ class Dashboard(Panel):
 
     def _ipython_display_(self) -> None:
         # Two outputs: JupyterLab does not fall back on a widget's own HTML when its kernel has gone.
-        display(self._repr_mimebundle_(), raw=True)
+        _output(self._repr_mimebundle_())
         self._saved = self._summary()
-        display(self._saved, raw=True, display_id=self.model_id)
+        _output(self._saved, display_id=self.model_id)
 
     def _summary(self) -> dict[str, str]:
         runs = self.ws.runs_pl.filter(purpose="evaluation").reverse()
@@ -52,7 +52,7 @@ class Dashboard(Panel):
     def _update_summary(self) -> None:
         if self._saved is not None and (summary := self._summary()) != self._saved:
             self._saved = summary
-            display(summary, raw=True, display_id=self.model_id, update=True)
+            _output(summary, display_id=self.model_id, update=True)
 
     def _follow_work(self) -> bool:
         if not (going := self.status.update()):
@@ -92,7 +92,6 @@ class Dashboard(Panel):
         if is_new:
             self.panels[place] = self.build(place)
             self.panels[place].observe(lambda _: self._mirror(), "selection")
-            self._pages.show(*self.panels.values())
         self._place, panel = place, self.panels[place]
         for each in self.panels.values():
             set_visible(each, each is panel)
@@ -102,6 +101,8 @@ class Dashboard(Panel):
         if what:
             panel.guarded(panel.visit)(**what)
             self.tabs.reveal()
+        # Last, because the page logs errors for parts that a visit closes while they are being drawn.
+        self._pages.show(*self.panels.values())
         self._mirror()
         self._update_summary()
 
@@ -115,3 +116,7 @@ class Dashboard(Panel):
             self.go("batch")
         else:
             self.go("runs", run=work)
+
+
+def _output(bundle: dict[str, Any], **settings: object) -> None:
+    display(bundle, raw=True, **settings)  # type: ignore[no-untyped-call]

@@ -103,10 +103,10 @@ class Panel(Stack):
             self.parent.go(place, **what)
             return
         panel = self.build(place)
+        panel.guarded(panel.visit)(**what)
         self._detour.show(self.button("← Back", self._come_back, "quiet"), panel)
         set_visible(self._detour, True)
         set_visible(self.body, False)
-        panel.guarded(panel.visit)(**what)
 
     def announce(self, work: "Run | Batch") -> None:
         """Have the dashboard, if there is one, keep this work in sight in its status banner."""
