@@ -23,7 +23,9 @@ _PLAIN: dict[type[inspect.Type], pa.DataType] = {
     inspect.FloatType: pa.float64(),
     inspect.StrType: pa.string(),
 }
-_BLOCK_BYTES = 1 << 20
+# Arrow reads a megabyte at a time, and can refuse a longer line whatever its block size.
+_LONGEST_FOR_ARROW = 500_000
+_DECODED_ROWS = 2000
 # One row is read by decoding its whole group, so groups are kept small in rows and in bytes.
 _GROUP_ROWS = 16_384
 _GROUP_BYTES = 8_000_000
@@ -54,20 +56,23 @@ def _type_of(info: inspect.Type) -> pa.DataType:
 def frame_of(lines: list[bytes], record: type[Struct]) -> pl.DataFrame:
     """Records given as lines of JSON. Arrow's reader is by far the quickest way to nested columns."""
     schema = pa.schema(_columns_of(record))
-    if not lines:
-        return pl.DataFrame(pa.Table.from_batches([], schema))
-    blocks = pyarrow.json.ReadOptions(block_size=max(map(len, lines)) + _BLOCK_BYTES)
+    text = b"\n".join(lines)
+    if not 0 < max(map(len, lines), default=0) <= _LONGEST_FOR_ARROW:
+        empty = pl.DataFrame(pa.Table.from_batches([], schema))
+        return pl.read_ndjson(text, schema=empty.schema) if lines else empty
     columns = pyarrow.json.ParseOptions(explicit_schema=schema)
-    return pl.DataFrame(pyarrow.json.read_json(pa.BufferReader(b"\n".join(lines)), blocks, columns))
+    return pl.DataFrame(pyarrow.json.read_json(pa.BufferReader(text), parse_options=columns))
 
 
 def records_of(table: pl.LazyFrame, record: type[Record]) -> Iterator[Record]:
     """The records of a table, a batch at a time."""
     decoder = msgspec.json.Decoder(record)
-    for batch in table.collect_batches(chunk_size=2000):
-        lines = io.BytesIO()
-        batch.drop(name for name in _optional_in(record) if batch[name].count() == 0).write_ndjson(lines)
-        yield from decoder.decode_lines(lines.getbuffer())
+    # Left to itself, polars gives at most a group at a time, and groups are bounded in bytes.
+    for group in table.collect_batches():
+        for batch in group.iter_slices(_DECODED_ROWS):
+            lines = io.BytesIO()
+            batch.drop(name for name in _optional_in(record) if batch[name].count() == 0).write_ndjson(lines)
+            yield from decoder.decode_lines(lines.getbuffer())
 
 
 def write_table(table: pl.LazyFrame, folder: Path, stem: str, row_bytes: int) -> Path:
