@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,15 @@ def embedded_ws(tmp_path):
     """A workspace that starts its own server, if it needs one."""
     with oe.Workspace(tmp_path / "my evals") as workspace:
         yield workspace
+
+
+def pytest_collection_modifyitems(items):
+    # The longest files start first, so that no process is left to finish one alone.
+    longest = ("test_whole_loop.py", "test_notebooks.py", "test_faults.py")
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    # A shell starts background jobs with interrupts ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

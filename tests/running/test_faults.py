@@ -1,4 +1,4 @@
-"""Set FAULT_KILLS=20 for the long form of the seeded kill test."""
+"""With LONG_TESTS=1 the seeded test kills 20 times."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ import orceval_nb as oe
 from tests.waiting import until
 
 CLIENT = Path(__file__).with_name("paying_client.py")
-KILLS = int(os.environ.get("FAULT_KILLS", "3"))
+KILLS = 20 if os.environ.get("LONG_TESTS") else 3
 ROWS = 500
 
 

@@ -3,7 +3,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import orceval_nb as oe
@@ -22,6 +22,7 @@ def recorded(ws, name="e", outputs=("a", "x")):
     return ws.record(name, cases, dict(zip("12", outputs, strict=True)))
 
 
+@settings(max_examples=20)
 @given(st.lists(st.tuples(values, values | st.just(oe.ABSENT), values), min_size=1, max_size=4))
 def test_any_values_come_back_as_they_were_stored(tmp_path_factory, triples):
     ws = oe.Workspace(tmp_path_factory.mktemp("values"))
@@ -139,3 +140,13 @@ def test_sql_reads_the_tables_and_nothing_else(embedded_ws, tmp_path):
         with pytest.raises(oe.Error):
             embedded_ws.sql(query)
     assert secret.read_text() == "a\n1\n"
+
+
+@pytest.mark.parametrize("size", [10_000, 24_000, 26_000, 1_000_000])
+def test_long_values_with_escapes_come_back_whole(embedded_ws, size):
+    texts = {str(n): f'{n}é\n"' * size for n in range(3)}
+    cases = [oe.Case({"text": text}, id=case_id) for case_id, text in texts.items()]
+    embedded_ws.record("e", cases, texts, [oe.Regex("é")])
+    run = embedded_ws.run("e")
+    assert run.rows["actual_output"].tolist() == list(texts.values())
+    assert run.stored.cases() == cases

@@ -33,7 +33,10 @@ def pay(amount: int) -> str:
     return "paid"
 
 
-def test_a_thread_that_dry_code_starts_cannot_call_a_tool_that_writes(ws):
+def test_a_thread_that_dry_code_starts_cannot_call_a_tool_that_writes(ws, monkeypatch):
+    # Other tests leave steps hanging, and these rightly count as dry code that is still running.
+    monkeypatch.setattr("orceval_nb.flows.writing._dry_calls", set())
+
     def in_a_pool(input):
         with ThreadPoolExecutor() as pool:
             return pool.submit(pay, input).result()
