@@ -5,7 +5,6 @@ import os
 
 from rapidfuzz import fuzz, process
 
-
 ROWS = 3080 if os.environ.get("LONG_TESTS") else 300
 
 
