@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.waiting import until
+from tests.waiting import listening, until
 
 QUIET = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -59,7 +59,9 @@ def serve_lab(folder):
 
         try:
             until(lambda: (details() or "").endswith("}"))
-            yield Server(f"http://127.0.0.1:{json.loads(details())['port']}", token, root)
+            port = json.loads(details())["port"]
+            until(lambda: listening(port))
+            yield Server(f"http://127.0.0.1:{port}", token, root)
         finally:
             lab.terminate()
 

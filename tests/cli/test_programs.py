@@ -9,7 +9,7 @@ import pytest
 
 import orceval_nb as oe
 from orceval_nb.cli.lab import copy_examples
-from tests.waiting import until
+from tests.waiting import listening, until
 
 ORCEVAL = [sys.executable, "-m", "orceval_nb"]
 
@@ -69,6 +69,7 @@ def test_lab_opens_the_first_notebook_on_loopback_with_no_news(project, tmp_path
         try:
             until(lambda: lab.poll() is not None or found().endswith("}"))
             server = json.loads(found())
+            until(lambda: listening(server["port"]))
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             direct.addheaders = [("Authorization", f"token {server['token']}")]
             with direct.open(server["url"]) as page:
