@@ -7,6 +7,7 @@ from typing import Any
 import litellm
 from litellm.litellm_core_utils.litellm_logging import Logging
 
+from orceval_nb import background
 from orceval_nb.errors import Error
 from orceval_nb.llm import stand_ins, timing
 
@@ -45,9 +46,22 @@ async def send(call_type: str, request: dict[str, Any]) -> tuple[Any, float]:
     # litellm takes a session only if it keeps connections for as long as its own would.
     session = timing.session_of(asyncio.get_running_loop(), litellm.constants.AIOHTTP_KEEPALIVE_TIMEOUT)
     own = {"litellm_logging_obj": _NoLog(request, call_type), "shared_session": session}
-    with timing.Stopwatch() as stopwatch:
-        response = await getattr(litellm, call_type)(**{"timeout": _TIMEOUT_SECONDS} | request | _FIXED | own)
+    # litellm builds each request on a thread, which costs more than the building.
+    usual = background.needs_no_thread.set(_is_built_without_waiting(request))
+    try:
+        with timing.Stopwatch() as stopwatch:
+            call = getattr(litellm, call_type)
+            response = await call(**{"timeout": _TIMEOUT_SECONDS} | request | _FIXED | own)
+    finally:
+        background.needs_no_thread.reset(usual)
     return response, stopwatch.milliseconds
+
+
+def _is_built_without_waiting(request: dict[str, Any]) -> bool:
+    """Other providers may fetch credentials meanwhile, and a message of parts may fetch a file."""
+    turns = request.get("messages", ())
+    is_text = bool(turns) and all(isinstance(turn.get("content"), str | None) for turn in turns)
+    return is_text and request["model"].startswith("openai/") and "custom_llm_provider" not in request
 
 
 def provider(model: str, api_base: str | None, named: str | None) -> str | None:

@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import gc
 import time
 from collections.abc import Collection, Iterator
 
@@ -36,16 +35,6 @@ def as_error(fault: Exception) -> Error:
     error = Error(f"Internal error: {describe(fault)}")
     error.__cause__ = fault
     return error
-
-
-@contextlib.contextmanager
-def _old_objects_unwatched() -> Iterator[None]:
-    """Spare the garbage collector from searching litellm and the whole notebook, a tenth of a run's time."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 class Job:
@@ -103,7 +92,7 @@ class Job:
 
     async def _work(self) -> None:
         self._workers = [asyncio.create_task(self._make_rows()) for _ in range(self._pool.concurrency)]
-        with _old_objects_unwatched():
+        with background.light_collection():
             while (await asyncio.wait(self._workers, timeout=_SAVE_EVERY_SECONDS))[1]:
                 if self.run.lease.asked_to_stop:
                     await self._cancel()
