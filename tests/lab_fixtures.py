@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import pytest
 
+from orceval_nb.widgets.dashboard import GROUPS
+from orceval_nb.widgets.kit.panel import PLACES
 from tests.waiting import listening, until
 
 QUIET = {
@@ -113,6 +115,15 @@ class Lab:
         panel.or_(fault).first.wait_for()
         assert not fault.count(), fault.first.inner_text()
         return panel.first
+
+    def go(self, place):
+        """Open a place of the dashboard by mouse, such as "datasets": its group, and then its tab."""
+        group = next(group for group, places in GROUPS.items() if place in places)
+        for name in dict.fromkeys([group, PLACES[place][0]]):
+            tab = self.output.locator(".oe-top").get_by_role("tab", name=name, exact=True)
+            if tab.get_attribute("aria-selected") == "false":
+                tab.click()
+                tab.and_(self.page.locator("[aria-selected=true]")).wait_for()
 
     def theme(self, name):
         """Switch to "Light" or "Dark"."""

@@ -16,6 +16,14 @@ from .status import StatusBanner
 if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
 
+GROUPS: Final = {
+    "Build tests": ("datasets", "evaluators", "executions"),
+    "Run tests": ("runs", "launch", "batch"),
+    "Improve and ship": ("studies", "gates"),
+    "Assistant": ("assistant",),
+}
+"""The places, by the job that the user has in hand."""
+
 _RUNS_SAVED: Final = 10
 
 
@@ -30,10 +38,12 @@ class Dashboard(Panel):
         self.panels: dict[str, Panel] = {}
         self._place = "runs"
         self._saved: dict[str, str] | None = None
-        self.tabs = Tabs({place: title for place, (title, _) in PLACES.items()}, self._pick_tab)
+        self._last_in = {group: places[0] for group, places in GROUPS.items()}
+        self.groups = Tabs({group: group for group in GROUPS}, lambda key: self._pick_tab(self._last_in[key]))
+        self.tabs = Tabs({}, self._pick_tab, segmented=True).add_class("oe-places")
         self.status = StatusBanner(self._show_work)
         self._pages = Stack()
-        bar = HStack(render("runs.html", "brand", ws.path.name), self.tabs, classes="oe-top")
+        bar = HStack(render("runs.html", "brand", ws.path.name), self.groups, self.tabs, classes="oe-top")
         self.body.show(bar, Stack(self.status, self._pages, classes="oe-page"))
         self.add_class("oe-shell")
         self.go("runs")
@@ -67,6 +77,10 @@ class Dashboard(Panel):
     def go(self, place: str, **what: Any) -> None:
         """Open runs, launch, batch, datasets, evaluators, executions, studies, gates or assistant."""
         self.guarded(self._go)(place, what)
+        group = next(group for group, places in GROUPS.items() if self._place in places)
+        self._last_in[group], places = self._place, GROUPS[group]
+        self.groups.select(group)
+        self.tabs.fill({each: PLACES[each][0] for each in places} if len(places) > 1 else {})
         self.tabs.select(self._place)
 
     def refresh(self) -> None:
@@ -100,7 +114,7 @@ class Dashboard(Panel):
                 panel.refresh()
         if what:
             panel.guarded(panel.visit)(**what)
-            self.tabs.reveal()
+            self.groups.reveal()
         # Last, because the page logs errors for parts that a visit closes while they are being drawn.
         self._pages.show(*self.panels.values())
         self._mirror()

@@ -32,7 +32,7 @@ def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_ad
         assert lab.cut_off() == []
 
     see("No runs yet")
-    control("tab", "Datasets").click()
+    lab.go("datasets")
     control("button", "New dataset").first.click()
     panel.locator("input[type=file]").set_input_files(oe.samples.tickets())
     control("combobox", "Input column").select_option(label="text")
@@ -64,7 +64,7 @@ def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_ad
     see("Saved")
     assert [metric.step for metric in ws.datasets["tickets"]["t37"].metrics] == ["respond"]
 
-    control("tab", "Runs").click()
+    lab.go("runs")
     control("button", "Change and run").click()
     control("combobox", "Model for classify").fill("stand-in/large")
     control("button", "Run dry").click()
@@ -80,9 +80,9 @@ def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_ad
     assert "2 regressed, 9 improved" in download.value.path().read_text(encoding="utf-8")
 
     lab.theme("Dark")
-    for title, _ in PLACES.values():
-        panel.locator(".oe-top").get_by_role("tab", name=title, exact=True).click()
-        expect(panel.locator(".oe-top [aria-selected=true]")).to_have_text(title)
+    for place, (title, _) in PLACES.items():
+        lab.go(place)
+        expect(panel.locator(".oe-top [aria-selected=true]").last).to_have_text(title)
         assert lab.cut_off() == [], title
 
     lab.command("docmanager:save")
