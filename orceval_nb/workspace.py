@@ -16,7 +16,7 @@ from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import Json
 from orceval_nb.results.batch import Batch
 from orceval_nb.results.execution import Execution
-from orceval_nb.results.prepared import PreparedRun
+from orceval_nb.results.prepared import PreparedRun, prepare_evaluation
 from orceval_nb.results.production import score
 from orceval_nb.results.run import Run
 from orceval_nb.running import single
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from orceval_nb.grading.fields import Field
     from orceval_nb.studies.prompts.study import PromptStudy
     from orceval_nb.studies.search import Goal
+    from orceval_nb.studies.stored import PreparedStudy
     from orceval_nb.studies.study import Study
     from orceval_nb.widgets import Dashboard  # noqa: TID251
 
@@ -211,6 +212,23 @@ class Workspace:
         if last is None and dataset is not None and (name := self.datasets.of(dataset).name):
             last = last_executed(self._context.store.runs()).get(name)
         return PreparedRun(self._context, plan_as_last_time(self._context, dataset, last, **changes))
+
+    def prepare_evaluation(
+        self, name: str, target: object, dataset: Source, evaluators: object = (), **settings: Any
+    ) -> PreparedRun:
+        """What `evaluate` would run with these arguments, checked but not started.
+
+        With `stop_against`, a run, it stops early as that run's `again` would, and takes `margin_pct`.
+        """
+        return prepare_evaluation(self._context, name, target, dataset, evaluators, **settings)
+
+    def prepare_study(
+        self, name: str, target: object, dataset: Source, evaluators: object = (), **settings: Any
+    ) -> "PreparedStudy":
+        """What `study` would run with these arguments, checked but not started."""
+        from orceval_nb.studies.stored import PreparedStudy
+
+        return PreparedStudy(self._context, name, target, dataset, evaluators, **settings)
 
     def forecast(
         self,

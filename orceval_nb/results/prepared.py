@@ -2,33 +2,42 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 from msgspec import structs
 
+from orceval_nb.cases import Source
+from orceval_nb.core.errors import Error
+from orceval_nb.functions import versions
 from orceval_nb.results.run import Run
 from orceval_nb.running.context import Context
 from orceval_nb.running.forecast import Forecast, forecast
-from orceval_nb.running.plan import Plan, identity
+from orceval_nb.running.plan import Plan, identity, plan_evaluation
+from orceval_nb.running.stopping import StopSettings
+from orceval_nb.targets import Code, Flow, Workflow
 
 
 class PreparedRun:
     """Exactly what will run. Later changes to the dataset, the flow or its functions cannot reach it."""
 
-    def __init__(self, context: Context, plan: Plan) -> None:
+    def __init__(self, context: Context, plan: Plan, *, as_draft: bool = False) -> None:
         assert plan.target is not None
-        self._context, self._plan = context, plan
+        self._context, self._plan, self._as_draft = context, plan, as_draft
         manifest = plan.manifest
         self.name = manifest.name
         self.target = plan.target
         """With any overrides written into it."""
         assert plan.originals.target is not None
-        self.target_label = context.flows.as_it_runs(plan.originals.target, track=False).describe()
+        self.given_target = plan.originals.target
+        self.target_label = context.flows.as_it_runs(self.given_target, track=False).describe()
         """Which version it is, before overrides."""
         self.overrides = manifest.overrides
         self.dataset_name, self.dataset_version = manifest.dataset, manifest.dataset_version
         self.cases = list(plan.cases)
         self.checks = list(manifest.checks)
         self.repeat, self.live, self.budget_usd = manifest.repeat, manifest.live, manifest.budget_usd
+        self.rows = manifest.planned
+        self._draft = self._draft_now()
 
     def __repr__(self) -> str:
         return f"<A {'live' if self.live else 'dry'} run of {self.name!r}, not started: {self.forecast!r}>"
@@ -38,7 +47,65 @@ class PreparedRun:
         """What it is likely to cost."""
         return forecast(self._context, self._plan)
 
+    @property
+    def writing_tools(self) -> list[str]:
+        """The tools and activities that it declares and that write, which only a live run executes."""
+        if isinstance(self.target, Workflow):
+            return self.target.writing_activities()
+        steps = (place.step for place in self.target.places() if place.active)
+        return sorted({tool.name for step in steps for tool in step.used_tools() if not tool.readonly})
+
+    @property
+    def may_write_more(self) -> bool:
+        """Whether its own code, or a worker elsewhere, may have tools that `writing_tools` cannot list."""
+        if isinstance(self.target, Workflow):
+            return self.target.task_queue is not None
+        return any(place.active and isinstance(place.step, Code) for place in self.target.places())
+
+    def _draft_now(self) -> str | None:
+        given, flows = self.given_target, self._context.flows
+        is_draft = isinstance(given, Flow) and not given.pinned and given.name in flows
+        return flows.get(given.name).fingerprint if is_draft else None
+
+    def require_current(self) -> None:
+        """Refuse it if its dataset, its flow's draft or its code has changed since it was prepared."""
+        name, datasets, changed = self.dataset_name, self._context.datasets, []
+        if name and (name not in datasets or datasets[name].key != self._plan.manifest.cases_key):
+            changed.append(f"the dataset {name!r}")
+        if self._draft_now() != self._draft:
+            changed.append(f"the draft of {self.given_target.name!r}")
+        try:
+            versions.refuse_redefined(self.given_target)
+            self._plan.check_code()
+        except Error:
+            changed.append("its code")
+        if changed:
+            raise Error(
+                f"Nothing was started, because {' and '.join(changed)} changed after the run was listed. "
+                "Ask for it again, to see what would run now."
+            )
+
     def start(self, *, wait: bool = True) -> Run:
         """Start it, as the next version of its evaluation."""
+        if self._as_draft:
+            self._context.flows.as_it_runs(self.given_target, track=True)
         manifest = structs.replace(self._plan.manifest, **identity())  # The run dates from its start.
         return Run.of_plan(self._context, dataclasses.replace(self._plan, manifest=manifest), wait)
+
+
+def prepare_evaluation(
+    context: Context,
+    name: str,
+    target: object,
+    dataset: Source,
+    evaluators: object,
+    stop_against: Run | None = None,
+    margin_pct: float | None = None,
+    **settings: Any,
+) -> PreparedRun:
+    """Plan an evaluation, and store nothing: a flow becomes the draft only when the run starts."""
+    stopping = StopSettings.taken_from({"stop_early": stop_against is not None, "margin_pct": margin_pct})
+    plan = plan_evaluation(context, name, target, dataset, evaluators, as_draft=False, **settings)
+    return PreparedRun(
+        context, stopping.applied(plan, stop_against.stored) if stop_against else plan, as_draft=True
+    )

@@ -1,6 +1,8 @@
 """Studies that a workspace runs and keeps, and starting one."""
 
+import functools
 import itertools
+import math
 from typing import Any
 
 import msgspec
@@ -9,6 +11,7 @@ from orceval_nb.analysis.stats.inference import margin_of
 from orceval_nb.cases import Source
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import Json
+from orceval_nb.results.prepared import PreparedRun
 from orceval_nb.results.run import Run
 from orceval_nb.running import launch
 from orceval_nb.running.accounts import require_prices
@@ -85,6 +88,61 @@ def resume_advice(name: str, version: int) -> str:
     return f"The study keeps its rows. ws.open_study({name!r}, {version}).resume() finishes it."
 
 
+def _checked_grid(
+    context: Context, models: object, params: object, margin_pct: float, search: bool, goal: Goal
+) -> Grid:
+    margin_of(margin_pct)
+    check_goal(goal)
+    grid = Grid.of(models, params, search)
+    if search and goal == "cheapest":
+        require_prices(itertools.chain(*grid.models), context.prices.current(), "search=True")
+    return grid
+
+
+class PreparedStudy:
+    """Exactly what a study will run: its `baseline`, and how many `choices` and `rows` it has at most."""
+
+    def __init__(
+        self,
+        context: Context,
+        name: str,
+        target: object,
+        dataset: Source,
+        evaluators: object,
+        *,
+        models: object = (),
+        margin_pct: float = 3,
+        search: bool = False,
+        params: object = None,
+        goal: Goal = "cheapest",
+        **settings: Any,
+    ) -> None:
+        grid, data = (
+            _checked_grid(context, models, params, margin_pct, search, goal),
+            context.datasets.of(dataset),
+        )
+        chosen = settings | grid.settings_of(grid.baseline)
+        plan = plan_evaluation(
+            context, name, target, data, evaluators, as_draft=False, purpose="study", **chosen
+        )
+        if search:
+            _first_search_round(grid, plan)
+        self.baseline, self.search = PreparedRun(context, plan), search
+        self.choices = math.prod(grid.sizes)
+        self.rows = self.choices * self.baseline.rows
+        given = plan.originals.target, data, plan.originals.evaluators, models, margin_pct, search
+        self._start = functools.partial(
+            start_study, context, name, *given, params=params, goal=goal, **settings
+        )
+
+    def __repr__(self) -> str:
+        return f"<A study {self.baseline.name!r} of {self.choices:,} choices, not started>"
+
+    def start(self, *, wait: bool = True) -> Study:
+        """Start it, as the next version of its name."""
+        return self._start(wait=wait)
+
+
 def start_study(
     context: Context,
     name: str,
@@ -101,11 +159,7 @@ def start_study(
     **settings: Any,
 ) -> Study:
     """Start the next version of a study. `settings` are those of `Workspace.evaluate`."""
-    margin_of(margin_pct)
-    check_goal(goal)
-    grid = Grid.of(models, params, search)
-    if search and goal == "cheapest":
-        require_prices(itertools.chain(*grid.models), context.prices.current(), "search=True")
+    grid = _checked_grid(context, models, params, margin_pct, search, goal)
 
     # Under the catalog's lock, so that a study that is refused leaves no version behind.
     def next_version(latest: Entry | None) -> dict[str, Json]:

@@ -15,7 +15,7 @@ from orceval_nb.core.swaps import EVERY_MODEL, StepSwaps, by_key
 from orceval_nb.core.values import Json, fingerprint, to_json
 from orceval_nb.paths.expressions import Reference, no_such_step, references
 from orceval_nb.targets.base import Place
-from orceval_nb.targets.params import located, with_settings
+from orceval_nb.targets.params import located, parameters_of, with_settings
 from orceval_nb.targets.prompted import Prompted
 from orceval_nb.targets.specs import NOT_BEHAVIOUR, fields_in, spec_of
 from orceval_nb.targets.steps import Code, Loop, Rebuild, Step, Steps
@@ -87,6 +87,10 @@ class Flow(Model):
             for place in self.places()
             if place.active and isinstance(place.step, Prompted)
         }
+
+    def parameters(self) -> dict[str, Json]:
+        """What `params=` can vary, with the values now: functions' keywords and steps' usual settings."""
+        return parameters_of(self.places())
 
     def refreshed(self) -> Self:
         """The flow with redefined functions picked up. A published version stays as it is."""

@@ -25,10 +25,18 @@ def played_as(target: Target, earlier: Target | None) -> Target:
         return earlier.changed(**{name: getattr(target, name) for name in Workflow.model_fields})
     if not (isinstance(target, Flow) and isinstance(earlier, Flow)):
         return target
-    own = {name: getattr(target, name) for name in Flow.model_fields}
     if isinstance(earlier, ChatFlow):
+        own = {name: getattr(target, name) for name in Flow.model_fields}
         return ChatFlow(**own, user=earlier.user, max_turns=earlier.max_turns)
-    return Flow(**own) if isinstance(target, ChatFlow) else target
+    return without_chat(target)
+
+
+def without_chat(target: Target) -> Target:
+    """The flow or workflow that a conversation talks to. Any other target is unchanged."""
+    if not isinstance(target, ChatFlow | ChatWorkflow):
+        return target
+    kind = Flow if isinstance(target, Flow) else Workflow
+    return kind(**{name: getattr(target, name) for name in kind.model_fields})
 
 
 def with_identities(flow: Flow, earlier: Flow) -> Flow:

@@ -1,5 +1,7 @@
 """What each key of `params=` means in a flow: a function's keyword, or `step.setting`."""
 
+import contextlib
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
@@ -15,6 +17,34 @@ from orceval_nb.targets.steps import Call, Code, Step
 _FIXED: Final = {"name", "id", "former_names", "fn", "readonly", "samples", "params", "defaults", "models"}
 _FIXED.update({"tool", "tools", "settings", "steps", "cases", "default", "flow"})
 _GIVEN_BY_THE_FLOW: Final = ("steps", "item", "index")
+_USUAL_SETTINGS: Final = ("temperature", "top_p", "max_tokens", "reasoning_effort", "seed")
+_WORTH_VARYING: Final = ("prompt", "system", "max_turns")
+
+
+def parameters_of(places: Sequence[Place]) -> dict[str, Json]:
+    """The keys that `params=` is usually given, each with its value now or ABSENT. Nothing is imported."""
+    found = {}
+    for place in (place for place in places if place.active):
+        is_alone = len(places) == 1 and isinstance(place.step, Code)
+        for name, value in _own_parameters(place.step).items():
+            found[name if is_alone else f"{place.name}.{name}"] = value
+    return found
+
+
+def _own_parameters(step: Step) -> dict[str, Json]:
+    if isinstance(step, Prompted):
+        fields = {name: getattr(step, name) for name in _WORTH_VARYING if hasattr(step, name)}
+        values = fields | {name: step.settings.get(name) for name in _USUAL_SETTINGS}
+        return {name: ABSENT if value is None else value for name, value in values.items()}
+    if isinstance(step, Code) and (step.fn.loaded() is not None or step.fn.module in sys.modules):
+        with contextlib.suppress(Error):  # Its code is gone, which a run will say.
+            given = (_keywords(step) | step.params).items()
+            return {
+                name: value
+                for name, value in given
+                if name not in _GIVEN_BY_THE_FLOW and notices(step.fn.resolve(), name)
+            }
+    return dict(_arguments(step)) if isinstance(step, Call) else {}
 
 
 def located(places: Sequence[Place], params: Mapping[str, Json]) -> dict[str, dict[str, Json]]:

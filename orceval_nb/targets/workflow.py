@@ -193,6 +193,11 @@ class Workflow(Model):
         """Whether the activity may write, as every one may unless it is `readonly`."""
         return tool not in self.readonly
 
+    def writing_activities(self) -> list[str]:
+        """The names of its class's activities that are not `readonly`."""
+        names = {str(_activity_name(activity.resolve())) for activity in self.activities}
+        return sorted(filter(self.unsafe_to_repeat, names))
+
     def shows_code_changes(self) -> bool:
         """Whether its code is fingerprinted or its version pinned.
 
