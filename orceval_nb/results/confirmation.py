@@ -5,13 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from orceval_nb.analysis.compare.comparison import Comparison
-from orceval_nb.analysis.compare.confirmation import changed_since, settle
+from orceval_nb.analysis.compare.confirmation import OUTCOMES, changed_since, settle
 from orceval_nb.analysis.compare.requests import OutsideChange, in_words
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.wording import counted
 from orceval_nb.running.work import RunGroup, RunWork
-
-_OUTCOMES = ("regressed", "improved", "noise", "unsettled")
 
 
 def _with_outcome(outcome: str) -> property:
@@ -26,7 +24,7 @@ class Confirmation(RunGroup):
     improved = AsPandas("Cases that the reruns confirm to have improved.")
     noise = AsPandas("Cases whose change is shown to be under a third of the repeats.")
     unsettled = AsPandas("Cases that need more repeats, or whose errored rows could decide it.")
-    regressed_pl, improved_pl, noise_pl, unsettled_pl = map(_with_outcome, _OUTCOMES)
+    regressed_pl, improved_pl, noise_pl, unsettled_pl = map(_with_outcome, OUTCOMES)
 
     def __init__(
         self,
@@ -66,7 +64,7 @@ class Confirmation(RunGroup):
         table = self.table
         if table.is_empty():
             return "No case changed, so there is nothing to confirm."
-        parts = (f"{table.filter(outcome=outcome).height:,} {outcome}" for outcome in _OUTCOMES)
+        parts = (f"{table.filter(outcome=outcome).height:,} {outcome}" for outcome in OUTCOMES)
         if self.baseline_gone:
             note += (
                 f" {self.baseline_gone}, so only the candidate was rerun, against the baseline's stored rows."

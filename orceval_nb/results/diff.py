@@ -1,11 +1,14 @@
 """A comparison that can also rerun its changed cases, and show itself."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import polars as pl
+from msgspec import structs
 
 from orceval_nb.analysis.compare.comparison import Comparison
+from orceval_nb.analysis.compare.confirmation import stored_reruns
 from orceval_nb.analysis.compare.matching import COMPARED
 from orceval_nb.analysis.compare.unpaired import Unpaired
 from orceval_nb.analysis.fields import field_changes
@@ -16,9 +19,10 @@ from orceval_nb.results.confirmation import Confirmation
 from orceval_nb.results.display import Displayed
 from orceval_nb.results.tables import Results
 from orceval_nb.running import work
-from orceval_nb.running.plan import RunSettings
+from orceval_nb.running.plan import Plan, RunSettings
 from orceval_nb.running.pool import Pool
 from orceval_nb.running.replan import plan_rerun
+from orceval_nb.store.manifest import Confirms
 
 if TYPE_CHECKING:
     from orceval_nb.analysis.browsing import Browser
@@ -68,6 +72,15 @@ class Diff(Comparison, Displayed, Generic[RunT]):
 
         return Browser(self.candidate, self)
 
+    @property
+    def confirmations(self) -> list[Confirmation]:
+        """Every confirmation of these two runs, by any process, oldest first."""
+        contexts = [run.context for run in self.runs]
+        return [
+            Confirmation(self, list(map(work.RunWork, contexts, each.runs)), each.baseline_gone, wait=False)
+            for each in stored_reruns(self.candidate, self.baseline)
+        ]
+
     def confirm(
         self,
         repeat: int = 10,
@@ -79,7 +92,8 @@ class Diff(Comparison, Displayed, Generic[RunT]):
     ) -> Confirmation:
         """Rerun only the changed cases, on both sides, to tell real changes from noise.
 
-        The reruns are side runs, and add no version. Live runs are rerun only with `live=True`.
+        The reruns are side runs: they add no version, and lead every later comparison of these two runs.
+        Live runs are rerun only with `live=True`.
         `cases` names the ids to rerun, in place of the changed ones. If the baseline's code is gone,
         only the candidate is rerun, against the baseline's stored rows.
         """
@@ -104,8 +118,17 @@ class Diff(Comparison, Displayed, Generic[RunT]):
                     plans.append((baseline.context, plan))
         except CodeChanged as edit:
             gone = edit.what
+        ids = [run.stored.manifest.id for run in self.runs]
+        plans = [
+            (context, _confirming(plan, Confirms(plans[0][1].manifest.id, own, other, gone)))
+            for (context, plan), own, other in zip(plans, ids, reversed(ids), strict=False)
+        ]
         pool = Pool(self.candidate.manifest.concurrency, RunSettings(budget_usd=budget_usd).budget_usd)
         return work.begin(lambda: Confirmation(self, work.start(plans, pool), gone, wait=False), wait)
+
+
+def _confirming(plan: Plan, link: Confirms) -> Plan:
+    return dataclasses.replace(plan, manifest=structs.replace(plan.manifest, confirms=link))
 
 
 class UnpairedDiff(Unpaired, Diff[RunT]):

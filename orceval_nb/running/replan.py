@@ -159,7 +159,7 @@ def plan_rerun(
     manifest = structs.replace(
         run.manifest,
         **identity(),
-        name=f"{run.manifest.name} ({purpose})",
+        name=run.manifest.side_name(purpose),
         kind="executed",
         purpose=purpose,
         parent=None,

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-import warnings
 import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -25,7 +24,7 @@ from orceval_nb.store.ledger_file import LedgerFile
 from orceval_nb.store.log import Log
 from orceval_nb.store.manifest import Manifest, write_manifest
 from orceval_nb.store.outputs import Output, write_outputs
-from orceval_nb.store.stored_run import MANIFEST, StoredRun, versions_in
+from orceval_nb.store.stored_run import MANIFEST, StoredRun, runs_in, versions_in
 from orceval_nb.store.write_marks import WriteMarks
 from orceval_nb.store.writer import RunWriter
 
@@ -83,13 +82,9 @@ class Store:
 
     def runs(self, name: str | None = None) -> list[StoredRun]:
         """Every run, or those of one evaluation, oldest first. A damaged one is named in a warning."""
-        runs = []
+        runs: list[StoredRun] = []
         for folder in self._runs.glob(f"{'*' if name is None else slug(name)}/"):
-            for version in versions_in(folder):
-                try:
-                    runs.append(StoredRun(folder / str(version), self.case_tables))
-                except Damaged as damage:
-                    warnings.warn(str(damage), stacklevel=2)
+            runs += runs_in(folder, self.case_tables)
         return sorted(runs, key=lambda run: run.manifest.created_at if name is None else run.manifest.version)
 
     def run(self, name: str, version: int | None = None) -> StoredRun:

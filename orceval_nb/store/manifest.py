@@ -51,6 +51,19 @@ class Window(Struct, frozen=True):
     """As it was asked for. The run's own is less by what an earlier window took, and a resume raises it."""
 
 
+class Confirms(Struct, frozen=True):
+    """The comparison for which a side run reruns changed cases."""
+
+    id: str
+    """Shared by the two sides of one confirmation."""
+    run_id: str
+    """The run whose cases it reruns."""
+    other_id: str
+    """The run with which that one was compared."""
+    baseline_gone: str | None = None
+    """Why the other was not rerun, if it was not."""
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """The exact target, cases and evaluators of a run. It is written first, and never changes."""
 
@@ -108,6 +121,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     ledger: str | None = None
     """The ledger that it draws on, with its retries and the rest of its study or batch."""
     window: Window | None = None
+    confirms: Confirms | None = None
+
+    def side_name(self, purpose: Purpose) -> str:
+        """The name of the side runs that are made in aid of this one."""
+        return f"{self.name} ({purpose})"
 
     @property
     def has_reuse(self) -> bool:

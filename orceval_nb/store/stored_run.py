@@ -1,6 +1,7 @@
 """A run as it stands on disk, read while another process may be adding to it."""
 
 import functools
+import warnings
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
@@ -11,10 +12,10 @@ from orceval_nb.core.errors import Error, not_found
 from orceval_nb.core.trace import Trace
 from orceval_nb.store import columns, parts
 from orceval_nb.store.case_tables import CaseTables
-from orceval_nb.store.files import Damaged, numbers_in, read_json, write_json
+from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slug, write_json
 from orceval_nb.store.hiding import restored_row
 from orceval_nb.store.lease import Lease
-from orceval_nb.store.manifest import RunStatus, State, Totals, read_manifest
+from orceval_nb.store.manifest import Purpose, RunStatus, State, Totals, read_manifest
 from orceval_nb.store.rows import Row, RowRecord, grade_of, trace_of
 from orceval_nb.store.tables import records_of
 
@@ -26,6 +27,15 @@ _TRIES = 5
 def versions_in(folder: Path) -> list[int]:
     """The versions of an evaluation. A deleted one leaves its folder, so that its number is never reused."""
     return [version for version in numbers_in(folder) if (folder / str(version) / MANIFEST).exists()]
+
+
+def runs_in(folder: Path, case_tables: CaseTables) -> Iterator["StoredRun"]:
+    """The runs of an evaluation, oldest first. A damaged one is named in a warning."""
+    for version in versions_in(folder):
+        try:
+            yield StoredRun(folder / str(version), case_tables)
+        except Damaged as damage:
+            warnings.warn(str(damage), stacklevel=3)
 
 
 class StoredRun:
@@ -48,6 +58,12 @@ class StoredRun:
     def versions(self) -> list[int]:
         """Every version of this evaluation, oldest first."""
         return versions_in(self.folder.parent)
+
+    def side_runs(self, purpose: Purpose) -> list["StoredRun"]:
+        """The side runs of one purpose that were made for any version of this evaluation, oldest first."""
+        if len(name := self.manifest.side_name(purpose)) > MAX_NAME:
+            return []
+        return list(runs_in(self.folder.parent.parent / slug(name), self._case_tables))
 
     @property
     def state(self) -> State:

@@ -1,5 +1,6 @@
 """The parts of a comparison's display: its banner, stat row, changed cases and metrics."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Final, Literal
 
@@ -8,6 +9,7 @@ from markupsafe import Markup
 
 from orceval_nb.analysis.compare.comparison import Comparison
 from orceval_nb.analysis.compare.deltas import first_difference
+from orceval_nb.analysis.compare.headline import standing_outcomes
 from orceval_nb.cases.case import Case
 from orceval_nb.core import wording
 from orceval_nb.core.chat import is_script
@@ -16,7 +18,7 @@ from orceval_nb.core.wording import counted
 from orceval_nb.store import Row
 from orceval_nb.targets import target_from_spec
 from orceval_nb.targets.params import moved
-from orceval_nb.views.blocks import Banner, Folds, Pill, Stat, Stats, Table
+from orceval_nb.views.blocks import Banner, Folds, Line, Pill, Stat, Stats, Table
 from orceval_nb.views.conversations import conversations
 from orceval_nb.views.diffs import pane, side_by_side
 from orceval_nb.views.markup import brief, stack
@@ -24,6 +26,8 @@ from orceval_nb.views.rows import verdict_table
 
 _MOST_METRICS: Final = 20
 _MOST_IN_TITLE: Final = 3
+_MOST_RERUNS: Final = 20
+_CONFIRMED: Final = {"regressed": "regression", "improved": "improvement"}
 _MEASURES: Final[dict[str, tuple[str, Callable[[float], str]]]] = {
     "latency_ms": ("Avg latency", wording.duration),
     "cost_usd": ("Cost per row", wording.money),
@@ -39,10 +43,28 @@ _CERTAINTY: Final = {
 
 
 def compare_banner(comparison: Comparison) -> Banner:
-    """How many cases regressed and improved, and whether that is more than noise."""
+    """Regressed critical cases and what confirmations found, and then whether the rest is more than noise."""
+    critical = len(comparison.critical_regressed)
+    outcomes = Counter(standing_outcomes(comparison.confirmed()).values())
+    titles = [f"{counted(critical, 'critical case')} regressed"] * bool(critical)
+    if outcomes:
+        found = (
+            counted(outcomes[outcome], noun) for outcome, noun in _CONFIRMED.items() if outcomes[outcome]
+        )
+        titles.append(f"Reruns confirm {' and '.join(found) or 'no change so far'}")
+    verdict = _verdict_title(comparison)
+    titles.append(f"Overall, {verdict[0].lower()}{verdict[1:]}" if titles else verdict)
+    status: str = comparison.verdict
+    if critical or (outcomes["regressed"] and status != "better"):
+        status = "regressed"
+    lines = [*comparison.leading_sentences(), comparison.verdict_in_words]
+    return Banner(status, ". ".join(titles), "\n".join(lines))
+
+
+def _verdict_title(comparison: Comparison) -> str:
     verdict, counts = comparison.verdict, comparison.counts
     if comparison.paired and not comparison.compared:
-        return Banner(verdict, "Nothing to compare", comparison.conclusion)
+        return "Nothing to compare"
     finding = (
         "Not shown to be better or worse" if verdict == "inconclusive" else f"{verdict.title()}, beyond noise"
     )
@@ -54,7 +76,38 @@ def compare_banner(comparison: Comparison) -> Banner:
         names += f" and {len(leading) - _MOST_IN_TITLE} more" * (len(leading) > _MOST_IN_TITLE)
         moves = moves if counts["regressed"] + counts["improved"] or not comparison.paired else []
         moves.insert(0, f"{names} {'fell' if verdict == 'worse' else 'rose'}")
-    return Banner(verdict, f"{finding}: {'; '.join(moves)}", comparison.conclusion)
+    return f"{finding}: {'; '.join(moves)}"
+
+
+def confirmed_cases(comparison: Comparison) -> pl.DataFrame | None:
+    """A record for each case that each confirmation reran, critical ones and regressions first."""
+    tables = [
+        each.cases.drop_nulls("repeats").select(pl.lit(number).alias("confirmation"), pl.all())
+        for number, each in enumerate(comparison.confirmed(), start=1)
+    ]
+    if not tables:
+        return None
+    cases = pl.concat(tables).with_columns(critical=pl.col("case_id").is_in(comparison.critical_ids))
+    return cases.sort(~pl.col("critical"), pl.col("outcome") != "regressed", maintain_order=True)
+
+
+def confirmation_table(comparison: Comparison) -> Table | None:
+    """What the reruns of every stored confirmation showed of each case."""
+    cases = confirmed_cases(comparison)
+    if cases is None or cases.is_empty():
+        return None
+    rows: list[Line] = [
+        (
+            Pill(case["outcome"]),
+            wording.joined(brief(case["case_id"], 60), "critical" * case["critical"]),
+            *(f"{case[f'{side}passed']:,} of {case[f'{side}repeats']:,}" for side in ("baseline_", "")),
+            str(case["confirmation"]),
+        )
+        for case in cases.head(_MOST_RERUNS).iter_rows(named=True)
+    ]
+    columns = ("Outcome", "Case", "Passed before", "Passed now", "Confirmation")
+    note = wording.part_of(len(rows), len(cases))
+    return Table("Reruns", columns, rows, note, ("nowrap", "data", *["number"] * 3))
 
 
 def moved_params(comparison: Comparison) -> list[str]:

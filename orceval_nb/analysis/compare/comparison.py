@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from orceval_nb.analysis.compare.headline import Headline
 from orceval_nb.analysis.compare.matching import COMPARED, possible_rate, rate
 from orceval_nb.analysis.compare.requests import in_words
 from orceval_nb.analysis.compare.scores import (
@@ -16,7 +17,6 @@ from orceval_nb.analysis.compare.scores import (
     overall,
     pass_rate_alpha,
 )
-from orceval_nb.analysis.compare.side_by_side import SideBySide
 from orceval_nb.analysis.compare.stopping import counted_cases
 from orceval_nb.analysis.stats import inference
 from orceval_nb.analysis.stats.inference import ALPHA
@@ -55,7 +55,7 @@ class _FalsyText(str):
         return False
 
 
-class Comparison(SideBySide):
+class Comparison(Headline):
     """A candidate run against a baseline, matched by case id. Everything is worked out on first use.
 
     The statistics cover the cases that both runs tested in the same way. A target's own error is a failure.
@@ -227,9 +227,14 @@ class Comparison(SideBySide):
         level = pass_rate_alpha(self.score_changes.deciding) if margin_pct is None else ALPHA
         return level if self.look == "fixed" else level * FINAL_SHARE
 
-    @cached_property
+    @property
     def conclusion(self) -> str:
-        """The verdict in plain words, with what would settle it and what was left out."""
+        """Regressed critical cases, what confirmations found, and then the verdict, in plain words."""
+        return " ".join([*self.leading_sentences(), self.verdict_in_words])
+
+    @cached_property
+    def verdict_in_words(self) -> str:
+        """The verdict with its figures, what would settle it and what was left out."""
         now, before, ending = self.candidate.label, self.baseline.label, self._ending()
         if self.interval is None or self.p_value is None:
             if measured := [each for each in self.score_changes.every if each.delta is not None]:

@@ -1,20 +1,55 @@
 """Telling real changes from noise, on fresh repeats of the cases that changed."""
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import polars as pl
 
-from orceval_nb.analysis.compare.comparison import Comparison
 from orceval_nb.analysis.compare.matching import COMPARED
 from orceval_nb.analysis.compare.requests import OutsideChange, outside_changes
+from orceval_nb.analysis.compare.side_by_side import SideBySide
 from orceval_nb.analysis.counts import planned_ids
 from orceval_nb.analysis.stats.inference import benjamini_hochberg, fisher_p, widest_gap
 
 if TYPE_CHECKING:
     from orceval_nb.store import StoredRun
+    from orceval_nb.store.manifest import Confirms
 
+OUTCOMES: Final = ("regressed", "improved", "noise", "unsettled")
 _LARGE_GAP_PCT: Final = 100 / 3
 _SEVERAL: Final = 3
+
+
+class Reruns(NamedTuple):
+    """The side runs of one confirmation. Without the baseline's, `baseline_gone` says why."""
+
+    candidate: "StoredRun"
+    baseline: "StoredRun | None"
+    baseline_gone: str | None
+
+    @property
+    def runs(self) -> list["StoredRun"]:
+        """The candidate's rerun, and the baseline's if there is one."""
+        return [run for run in (self.candidate, self.baseline) if run]
+
+
+def stored_reruns(candidate: "StoredRun", baseline: "StoredRun") -> list[Reruns]:
+    """Every confirmation of these two runs that reran the candidate, oldest first."""
+    others = {link.id: rerun for link, rerun in _reruns_of(baseline, candidate)}
+    return [
+        Reruns(rerun, others[link.id], None)
+        if link.id in others
+        else Reruns(rerun, None, link.baseline_gone or "The baseline's rerun was deleted")
+        for link, rerun in _reruns_of(candidate, baseline)
+    ]
+
+
+def _reruns_of(run: "StoredRun", other: "StoredRun") -> Iterator[tuple["Confirms", "StoredRun"]]:
+    for rerun in run.side_runs("confirm"):
+        # A retry or a regrade of a rerun copies its manifest, and is no further confirmation.
+        link = rerun.manifest.confirms if rerun.manifest.parent is None else None
+        if link and (link.run_id, link.other_id) == (run.manifest.id, other.manifest.id):
+            yield link, rerun
 
 
 def changed_since(run: "StoredRun", rerun: "StoredRun | None") -> list[OutsideChange]:
@@ -23,7 +58,7 @@ def changed_since(run: "StoredRun", rerun: "StoredRun | None") -> list[OutsideCh
 
 
 def settle(
-    comparison: Comparison,
+    comparison: SideBySide,
     candidate_rerun: "StoredRun | None" = None,
     baseline_rerun: "StoredRun | None" = None,
 ) -> pl.DataFrame:
@@ -35,7 +70,7 @@ def settle(
     changed = comparison.table.filter(pl.col("change").is_in(["regressed", "improved"]))
     fresh = changed.clear()
     if candidate_rerun:
-        fresh = Comparison(candidate_rerun, baseline_rerun or comparison.baseline).table.filter(
+        fresh = SideBySide(candidate_rerun, baseline_rerun or comparison.baseline).table.filter(
             pl.col("change").is_in(COMPARED)
         )
     counts = [f"{side}{name}" for side in ("baseline_", "") for name in ("passed", "unknown", "repeats")]

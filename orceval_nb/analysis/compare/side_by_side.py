@@ -60,6 +60,18 @@ class SideBySide:
         return sum(self.counts[change] for change in COMPARED)
 
     @cached_property
+    def critical_ids(self) -> list[str]:
+        """The cases with a row that either run marks critical, so that unmarking one hides nothing."""
+        rows = (run.scan().filter("critical").select("case_id") for run in (self.candidate, self.baseline))
+        return pl.concat(rows).unique().collect()["case_id"].to_list()
+
+    @cached_property
+    def critical_regressed(self) -> list[str]:
+        """The ids of the critical cases that regressed, in the dataset's order."""
+        cases = self._matched.filter(pl.col("case_id").is_in(self.critical_ids), change="regressed")
+        return cases.sort("position")["case_id"].to_list()
+
+    @cached_property
     def table(self) -> pl.DataFrame:
         """One record a case: case_id, change, certainty, edited; (baseline_)passed, repeats and errors."""
         return self._with_outside(presented(self._matched))

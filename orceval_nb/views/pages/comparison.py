@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 import polars as pl
 
 from orceval_nb.analysis.compare.comparison import Comparison
+from orceval_nb.analysis.compare.headline import standing_outcomes
 from orceval_nb.analysis.fields import field_changes
 from orceval_nb.analysis.summary import summarize
 from orceval_nb.core.values import Json
@@ -56,6 +57,7 @@ class ComparisonPage(Page):
         sides = self.sides.values()
         return [
             *(runs.unfinished(*side) for side in sides),
+            comparisons.confirmation_table(self.comparison),
             comparisons.compare_stats(self.comparison),
             Chips({run.label: runs.run_labels(run, summary) for run, summary in sides}),
             scores.moves_table(self.comparison.scores_pl),
@@ -104,7 +106,12 @@ class ComparisonPage(Page):
 
     def sheets(self) -> Iterator[tuple[str, pl.DataFrame]]:
         comparison = self.comparison
-        yield "Cases", comparison.table
+        case_id, outcomes = pl.col("case_id"), standing_outcomes(comparison.confirmed())
+        confirmed = case_id.replace_strict(outcomes, default=None, return_dtype=pl.String)
+        cases = comparison.table.with_columns(critical=case_id.is_in(comparison.critical_ids))
+        yield "Cases", cases.with_columns(confirmed=confirmed) if outcomes else cases
+        if (reruns := comparisons.confirmed_cases(comparison)) is not None:
+            yield "Reruns", reruns
         yield "Regressed", comparison.regressed_pl
         yield "Improved", comparison.improved_pl
         if len(comparison.scores_pl):
@@ -121,6 +128,11 @@ class ComparisonPage(Page):
         return {
             "report": "comparison",
             **{name: getattr(comparison, name) for name in findings},
+            "critical_regressed": comparison.critical_regressed,
+            "confirmations": [
+                {"complete": each.is_finished, "cases": each.cases.rows(named=True)}
+                for each in comparison.confirmed()
+            ],
             **{role: run_data(*side) for role, side in self.sides.items()},
             "fields": self._fields.rows(named=True),
             "flow_changes": [change._asdict() for change in comparison.flow_changes],
@@ -135,6 +147,8 @@ class ComparisonPage(Page):
         problem = (
             VERDICT_PROBLEMS[comparison.verdict] if comparison.compared or not comparison.paired else "error"
         )
+        if comparison.critical_regressed:
+            yield JUnitCase("(critical cases)", "failure", comparison.critical_in_words())
         yield JUnitCase("(verdict)", problem, comparison.conclusion)
         yield from scores.move_outcomes(comparison.scores_pl)
         if not comparison.paired:
