@@ -22,6 +22,10 @@ class ServerLost(Error):
     """The Temporal server cannot be reached. A run that meets this is interrupted, and can be resumed."""
 
 
+class Outdated(Error):
+    """What was approved is no longer what would happen, so nothing was done. A panel offers to ask again."""
+
+
 def listed(names: Iterable[object]) -> str:
     """Names as a person would write them: 'a', 'b' and 'c'."""
     quoted = [repr(name) for name in names]

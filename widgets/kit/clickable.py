@@ -12,7 +12,10 @@ from .rendering import render, static
 
 
 class Clickable(anywidget.AnyWidget):
-    """Markup in which a click, Enter or Space on an element with `data-key` calls `on_pick(key)`."""
+    """Markup in which a click, Enter or Space on an element with `data-key` calls `on_pick(key)`.
+
+    A key that begins "stop" goes before all that is waiting. Answer it with `Panel.stop`, unguarded.
+    """
 
     _esm = static("hiding.js") + static("clickable.js")
     html = traitlets.Unicode().tag(sync=True)
@@ -35,6 +38,10 @@ class Clickable(anywidget.AnyWidget):
     def pick(self, key: Any) -> None:
         """Do what a click on that part does."""
         self._on_pick(key)
+
+    def offers(self, key: str) -> bool:
+        """Whether a part with that key is shown."""
+        return f'data-key="{escape(key)}"' in self.html
 
     def _clicked(self, key: str) -> None:
         self.pick(key)

@@ -1,5 +1,8 @@
 """Boxes that close what they replace, HTML that escapes, and labelled inputs."""
 
+import contextlib
+import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -15,6 +18,7 @@ Widget: TypeAlias = Any
 """An `ipywidgets.Widget`, which has no types to check."""
 
 _HIDDEN = "oe-hidden"
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
 def dispose(widget: Widget) -> None:
@@ -37,6 +41,13 @@ def _dispose_parts(widget: Widget) -> None:
 def set_visible(widget: Widget, visible: object) -> None:
     """Show or hide a widget, which keeps its state."""
     (widget.remove_class if visible else widget.add_class)(_HIDDEN)
+
+
+def within(widget: Widget) -> Iterator[Widget]:
+    """A widget and all that it holds, in order."""
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from within(child)
 
 
 def visible_within(widget: Widget) -> Iterator[Widget]:
@@ -122,12 +133,28 @@ def search_box(placeholder: str) -> Widget:
 
 
 def dollars(control: Widget) -> float | None:
-    """The amount in a text input, or None if it is blank."""
-    text = control.value.strip().removeprefix("$")
-    try:
-        return float(text) if text else None
-    except ValueError:
-        raise Error(f"{control.value!r} is not an amount of dollars. Write it like 2.50.") from None
+    """The amount in a text input, such as 2.5 or $2.50, or None if it is blank."""
+    return number_in(control.value, control.description, "$")
+
+
+def percentage(control: Widget) -> float | None:
+    """The percentage or points in a text input, such as 95 or 95%, or None if it is blank."""
+    return number_in(control.value, control.description, "%")
+
+
+def number_in(text: str, label: str, unit: str = "") -> float | None:
+    """The number that was typed, with or without its `unit`, "$" or "%". A whole one is an int."""
+    if not text.strip():
+        return None
+    digits = text.strip().removeprefix(unit).removesuffix(unit).strip()
+    if _THOUSANDS.fullmatch(digits):
+        digits = digits.replace(",", "")
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(digits)):
+            return int(digits) if digits.isdecimal() else number
+    if unit == "$":
+        raise Error(f"{text!r:.40} is not an amount of dollars. Write it like 2.50.")
+    raise Error(f"{label or 'This'} is a number such as {'95' if unit else '0.5'}, not {text.strip()!r:.40}.")
 
 
 def offer(control: Widget, options: Mapping[str, object], chosen: object = None) -> None:

@@ -7,9 +7,9 @@ from typing import Any, Final, Literal, Union, get_args, get_origin
 import ipywidgets
 from pydantic.fields import FieldInfo
 
-from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT, to_json
 
+from .controls import number_in
 from .inputs import Input, OnChange, ValueInput, choice
 
 _LABELS: Final = {
@@ -68,7 +68,7 @@ def _made(name: str, label: str, field: FieldInfo, value: Any, on_change: OnChan
     if kind in (int, float):
         text = "" if is_unset else str(value).removesuffix(".0")
         line = ipywidgets.Text(text, placeholder="" if default in (ABSENT, None) else f"{default:g}")
-        return Input(label, line, value, on_change, lambda text: _number(label, text), hint)
+        return Input(label, line, value, on_change, lambda text: _number(name, label, text), hint)
     if kind is str:
         control = ipywidgets.Textarea(rows=3) if name in _PROSE else ipywidgets.Text()
         control.value, control.placeholder = "" if is_unset else value, _PLACEHOLDERS.get(name, "")
@@ -102,13 +102,9 @@ def _without_none(annotation: Any) -> tuple[Any, bool]:
     return annotation, False
 
 
-def _number(label: str, text: str) -> Any:
-    if not (text := text.strip()):
-        return ABSENT
-    try:
-        return int(text) if text.isdecimal() else float(text)
-    except ValueError:
-        raise Error(f"{label} is a number such as 0.5, not {text!r:.40}.") from None
+def _number(name: str, label: str, text: str) -> Any:
+    unit = "$" if name.endswith("usd") else "%" if name.endswith("_pct") else ""
+    return ABSENT if (number := number_in(text, label, unit)) is None else number
 
 
 def _lines(text: str) -> list[str]:

@@ -4,21 +4,20 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Final, Literal, ParamSpec, Self, TypeVar
 
-import anywidget
 import ipywidgets
 import traitlets
 
-from orceval_nb.core import secrets
-from orceval_nb.core.errors import Error, describe, not_found
-from orceval_nb.core.values import clip
-from orceval_nb.views.markup import ROOT_CLASSES, asset
+from orceval_nb.core.errors import Outdated, not_found
+from orceval_nb.views.markup import ROOT_CLASSES
 
-from .clickable import Clickable
 from .controls import Stack, Widget, set_visible, visible_within
-from .rendering import render, static
+from .notice import Action, Notice, WayOn
+from .relay import DRAWING as DRAWING
+from .relay import STOP, Relay
+from .removed import removed
 
 if TYPE_CHECKING:
     from orceval_nb.results.batch import Batch
@@ -42,17 +41,9 @@ PLACES: Final = {
 }
 """Where a panel can send its user: each place's title and class."""
 
-DRAWING: Final = threading.RLock()
-"""Held by whatever changes a panel: clicks, progress and finished work come on different threads."""
+LIVE_WARNING: Final = "Tools that write will really run, for every row. That cannot be undone."
 
 _TICK_SECONDS: Final = 0.5
-
-
-class Theme(anywidget.AnyWidget):
-    """Puts the stylesheet on the page."""
-
-    _esm = static("theme.js")
-    _css = asset("theme.css") + static("controls.css") + static("panels.css")
 
 
 class Panel(Stack):
@@ -67,20 +58,39 @@ class Panel(Stack):
     def __init__(self, ws: "Workspace") -> None:
         self.ws = ws
         self.parent: Panel | None = None
-        self.error: str | None = None
-        self.notice = Clickable(lambda key: self.answer(key == "yes"), "oe-notice")
+        self.notice = Notice(self.answer)
+        self.relay = Relay(self.notice)
         self.body = Stack()
         self._detour = Stack()
-        self._confirmed: Callable[[], object] | None = None
-        self.busy = False
+        self._work_label: str | None = None
+        self._reads: list[Action] = []
+        self._stops: list[Action] = []
+        self._ask_again: WayOn | None = None
         self._followed: set[Callable[[], bool]] = set()
         self._closed = threading.Event()
-        theme = Theme(_dom_classes=["oe-hidden"])
-        super().__init__(theme, self.notice, self.body, self._detour, classes=" ".join(ROOT_CLASSES))
+        super().__init__(self.relay, self.notice, self.body, self._detour, classes=" ".join(ROOT_CLASSES))
+        self.relay.serve(self)
         set_visible(self._detour, False)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}: run this cell in JupyterLab to use it."
+
+    @property
+    def error(self) -> str | None:
+        """The error that it shows, if any."""
+        return self.notice.error
+
+    @property
+    def busy(self) -> bool:
+        """Whether work that `start` began is going on."""
+        return self._work_label is not None or bool(self._reads)
+
+    def back_to_list(self) -> None:
+        """Close what is open, and list what there is. It must take what is gone out of `selection`.
+
+        A panel that defines this has it called, with a message, once the dataset, evaluator, run, baseline
+        or study in its `selection` has been removed elsewhere. That covers the panels that it adopted.
+        """
 
     def refresh(self) -> None:
         """Read the workspace again. What was typed is kept."""
@@ -130,36 +140,53 @@ class Panel(Stack):
         set_visible(self.body, True)
         self.refresh()
 
-    def tell(self, status: str, title: str, text: str = "") -> None:
+    def tell(self, status: str, title: str, text: str = "", way_on: WayOn | None = None) -> None:
         """Show a message at the top, until the next action. `status` is good, bad, warn or info."""
-        self._post(render("controls.html", "notice", status, title, text))
+        self.notice.tell(status, title, text, way_on)
 
-    def confirm(self, title: str, text: str, label: str, action: Callable[[], object]) -> None:
-        """Ask first. `action` is called, once, if the user presses the button named `label`."""
-        self._post(render("controls.html", "question", title, text, label))
-        self._confirmed = action
+    def confirm(
+        self, title: str, text: str, label: str, action: Action, items: Sequence[object] = ()
+    ) -> None:
+        """Ask first, listing any `items`. `action` is called, once, if the user presses `label`."""
+        self._ask_again = None
+        self.notice.ask(title, text, items, WayOn(label, action))
 
-    def confirm_if_live(self, live: bool, what: str, action: Callable[[], object]) -> None:
+    def confirm_plan(
+        self,
+        title: str,
+        plan: Callable[[], T],
+        items: Callable[[T], Sequence[object]],
+        action: Callable[[T], object],
+        *,
+        text: str = LIVE_WARNING,
+        label: str = "Yes, run live",
+    ) -> None:
+        """Ask before anything live or paid: list the `items` of `plan()`, and give `action` that very plan.
+
+        The API call in `action` raises `Outdated` if the plan no longer holds, and the user can look again.
+        """
+
+        def ask() -> None:
+            listed = plan()
+            self.confirm(title, text, label, lambda: action(listed), items(listed))
+            self._ask_again = WayOn("Look again", ask)
+
+        ask()
+
+    def confirm_if_live(self, live: bool, what: str, action: Action, items: Sequence[object] = ()) -> None:
         """Call an action that runs `what`: at once if it is dry, and once the user agrees if it is live."""
         if live:
-            warning = "Tools that write will really run, for every row. That cannot be undone."
-            self.confirm(f"Run {what} live?", warning, "Yes, run live", action)
+            self.confirm(f"Run {what} live?", LIVE_WARNING, "Yes, run live", action, items)
         else:
             action()
 
     def answer(self, yes: bool) -> None:
-        """Answer the question that is being asked, or dismiss the message."""
+        """Answer the question that is being asked, take a message's way on, or dismiss it."""
         with DRAWING:
-            action = self._confirmed
-            self._post()
+            action = self.notice.action
+            self.notice.clear()
             if yes and action:
                 self.guarded(action)()
-
-    def _post(self, markup: str = "") -> None:
-        self.error = self._confirmed = None
-        self.notice.show(markup)
-        if markup:
-            self.notice.reveal()
 
     @contextlib.contextmanager
     def showing_errors(self) -> Iterator[None]:
@@ -167,18 +194,34 @@ class Panel(Stack):
         try:
             yield
         except Exception as fault:
-            message = clip(secrets.scrub(describe(fault)), 2000)
-            self.tell("bad", "That did not work" if isinstance(fault, Error) else "Unexpected error", message)
-            self.error = message
+            self._show_fault(fault)
+        else:
+            self._leave_removed()
+
+    def _show_fault(self, fault: Exception) -> None:
+        with DRAWING:
+            if not self._leave_removed():
+                self.notice.fail(fault, self._ask_again if isinstance(fault, Outdated) else None)
+
+    def _leave_removed(self) -> bool:
+        if type(self).back_to_list is Panel.back_to_list:
+            return self.parent is not None and self.parent._leave_removed()
+        with DRAWING:
+            if (gone := removed(self.ws, self.selection)) is not None:
+                self.selection = {}
+                self.back_to_list()
+                self.tell("info", f"{gone} is no longer here", "It was deleted or renamed elsewhere.")
+        return gone is not None
 
     def guarded(self, action: Callable[P, object]) -> Callable[P, None]:
         """A callback that clears the last message or question, and shows any error of its own."""
 
         def call(*values: P.args, **named: P.kwargs) -> None:
             with DRAWING, self.showing_errors():
-                if not self.busy:
-                    self._post()
-                action(*values, **named)
+                if not self.notice.is_progress:
+                    self.notice.clear()
+                if not self._leave_removed():
+                    action(*values, **named)
 
         return call
 
@@ -194,36 +237,79 @@ class Panel(Stack):
         made.on_click(lambda _: self.guarded(action)())
         return made
 
+    def stop_button(self, label: str, stop: Action, then: Action | None = None) -> Widget:
+        """A button that calls `self.stop(stop, then)`, ahead of all clicks that are waiting."""
+        made = ipywidgets.Button(description=label, _dom_classes=["oe-plain", STOP])
+        made.on_click(lambda _: self.stop(stop, then))
+        return made
+
+    def stop(self, stop: Action, then: Action | None = None) -> None:
+        """Call `stop`, such as `run.cancel`, at once, whatever else is going on. It must draw nothing.
+
+        `then` draws afterwards, and is `refresh` by default.
+        """
+
+        def finish() -> None:
+            self._work_then_draw(stop, lambda _: (then or self.refresh)(), self.notice.remark)
+            self._stops.remove(stop)
+
+        self._stops.append(stop)
+        self.notice.remark("Stopping", is_progress=True)
+        threading.Thread(target=finish, daemon=True).start()
+
     def watch(self, control: Widget, action: Callable[[], object]) -> Widget:
         """Call `action`, guarded, whenever an input's value changes. The input is returned."""
         control.observe(lambda _: self.guarded(action)(), "value")
         return control
 
     def start(self, label: str, work: Callable[[], T], then: Callable[[T], object] | None = None) -> None:
-        """Do slow work on a thread, with any `label` shown meanwhile, and give `then` its result.
+        """Do slow work on a thread, with `label` shown meanwhile, and give `then` its result.
 
-        While the panel is `busy` with such work, this does nothing.
+        Read the inputs first, not in `work`. One labelled work goes on at a time, and the user is told of
+        another that is refused. Work with no label only reads: it holds up no click, and the latest waits
+        for the one before.
         """
-        waiting = render("controls.html", "working", label) if label else ""
+        with DRAWING:
+            if not label:
+                self._reads[1:] = [lambda: self._work_then_draw(work, then, self._next_read)]
+                if len(self._reads) == 1:
+                    threading.Thread(target=self._reads[0], daemon=True).start()
+            elif self._work_label is None:
+                self._work_label = label
+                self.notice.progress(label)
+                self.add_class("oe-busy")
+                threading.Thread(
+                    target=self._work_then_draw, args=(work, then, self._end_work), daemon=True
+                ).start()
+            else:
+                self.notice.remark(
+                    f"Your click did nothing: the one before was still {self._work_label.lower()}."
+                )
 
-        def finish() -> None:
-            results = []
-            with self.showing_errors():
-                results.append(work())
+    def _next_read(self) -> None:
+        del self._reads[0]
+        if self._reads:
+            threading.Thread(target=self._reads[0], daemon=True).start()
+
+    def _end_work(self) -> None:
+        self._work_label = None
+        self.remove_class("oe-busy")
+        if self.notice.is_progress:
+            self.notice.clear()
+
+    def _work_then_draw(
+        self, work: Callable[[], T], then: Callable[[T], object] | None, tidy: Action
+    ) -> None:
+        results = []
+        try:
+            results.append(work())
+        except Exception as fault:
+            self._show_fault(fault)
+        finally:
             with DRAWING, self.showing_errors():
-                self.busy = False
-                self.remove_class("oe-busy")
-                if self.notice.html == waiting:
-                    self._post()
+                tidy()
                 if results and then and not self._closed.is_set():
                     then(results[0])
-
-        with DRAWING:
-            if not self.busy:
-                self.busy = True
-                self._post(waiting)
-                self.add_class("oe-busy")
-                threading.Thread(target=finish, daemon=True).start()
 
     def follow(self, update: Callable[[], bool]) -> None:
         """Call `update` twice a second, on a thread, until it returns False or the panel closes."""
@@ -251,8 +337,11 @@ class Panel(Stack):
 
     def _is_at_work(self) -> bool:
         with DRAWING:
-            panels = (each for each in visible_within(self) if isinstance(each, Panel))
-            return any((each.busy or each._followed) and not each._closed.is_set() for each in panels)
+            return any(
+                each.busy or each._followed or each._stops or each.relay.is_behind
+                for each in visible_within(self)
+                if isinstance(each, Panel) and not each._closed.is_set()
+            )
 
     def press(self, label: str, *, wait: bool = True) -> Self:
         """Click the first visible, enabled button of that label, and wait for what it starts."""

@@ -16,5 +16,3 @@ if (!globalThis.orcevalListens) {
   addEventListener("click", dropSecondClick, true);
   addEventListener("keydown", keepPlainKeys, true);
 }
-
-export default { render() {} };

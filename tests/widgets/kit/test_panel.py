@@ -41,9 +41,10 @@ def test_slow_work_leaves_the_caller_free_and_starts_once(panel):
     release, results = threading.Event(), []
     for _ in range(2):
         panel.start("Working", release.wait, results.append)
-    assert (panel.busy, panel.text) == (True, "Working…")
+    assert panel.busy
+    assert panel.text.endswith("Your click did nothing: the one before was still working. ✕ Working…")
     release.set()
-    assert (panel.wait().text, results) == ("", [True])
+    assert ("Working…" in panel.wait().text, results) == (False, [True])
 
 
 @pytest.mark.parametrize(("answers", "calls"), [([True, True], 1), ([False, True], 0)])
