@@ -385,12 +385,13 @@ class Workspace:
         settings = RunSettings(live=live, models=models, timeout=timeout, concurrency=1)
         return Execution(single.execute(self._context, as_target(target), case, settings))
 
-    def execution(self, workflow_id: str, workflow: Workflow | None = None) -> Execution:
+    def execution(self, workflow_id: str, workflow: Workflow | None = None, *, run_id: str = "") -> Execution:
         """A past execution: from the run that it was a row of, or else from the server.
 
-        `workflow` lends its data converter, if the execution used a custom one.
+        `workflow` lends its data converter, if the execution used a custom one. Where a workflow id was
+        used again, `run_id` from `executions` picks one, and by default it is the latest.
         """
-        return Execution(single.trace_of(self._context, str(workflow_id), workflow))
+        return Execution(single.trace_of(self._context, str(workflow_id), workflow, run_id))
 
     def executions_pl(self, query: str | None = None, limit: int = 50) -> pl.DataFrame:
         """The polars form of `executions`."""

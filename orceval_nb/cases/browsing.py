@@ -2,11 +2,12 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orceval_nb.cases.case import Case
+from orceval_nb.cases.readers.archives import opened
 from orceval_nb.cases.readers.columns import names_asked
 from orceval_nb.cases.readers.reading import read_cases
 from orceval_nb.cases.readers.sources import read_table, records_of
@@ -28,23 +29,29 @@ class Preview(NamedTuple):
     """What an import would warn of."""
     problem: str | None
     """Why an import would be refused."""
+    numbers: Sequence[int] = ()
+    """Where each of the `records` is in the file."""
 
 
-def preview(path: Path, rows: int = 5, **options: Any) -> Preview:
-    """Show what `datasets.add` would make of a file with these options. Nothing is stored."""
+def preview(
+    path: Path, rows: int = 5, stored_as: Callable[[list[Case]], list[Case]] = list, **options: Any
+) -> Preview:
+    """Show the cases of a file with these options, and what `stored_as` makes of them. Nothing is stored."""
     records: list[dict[str, Json]] = []
     cases: list[Case] = []
+    numbers: Sequence[int] = ()
     problem = None
     try:
-        with noted() as notes:
+        with noted() as notes, opened(path) as source:
             given = {name: options.get(name) for name in ("encoding", "sheet", "header", "ignore")}
-            table = read_table(path, Layout(names_asked(options), **given))
-            records = records_of(table)
-            cases = read_cases(table, **options)
+            table = read_table(source, Layout(names_asked(options), **given))
+            records, numbers = records_of(table), table.numbers
+            cases = stored_as(read_cases(table, **options))
     except Error as refusal:
         notes, problem = [], str(refusal)
     columns = list(dict.fromkeys(name for record in records for name in record))
-    return Preview(columns, records[:rows], cases[:rows], len(records), notes, problem)
+    total = len(cases or records)
+    return Preview(columns, records[:rows], cases[:rows], total, notes, problem, numbers[:rows])
 
 
 @contextlib.contextmanager

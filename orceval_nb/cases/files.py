@@ -7,9 +7,9 @@ from typing import Final
 
 from orceval_nb.cases.case import Case
 from orceval_nb.core import blobs
-from orceval_nb.core.attachments import NAME, File, FileRef, files_in, missing
+from orceval_nb.core.attachments import NAME, File, FileRef, files_in, is_reference, missing
 from orceval_nb.core.errors import Error, NotFound
-from orceval_nb.core.values import encode
+from orceval_nb.core.values import Json, encode
 
 EXPORTED: Final = "orceval-files"
 """The folder beside an exported dataset that holds its files."""
@@ -71,3 +71,24 @@ def hold_exported(cases: Sequence[Case], folder: Path, place: str, held: Contain
                 f"folder {EXPORTED}, which was exported with the dataset, beside it, and use ws.datasets.add."
             )
         blobs.hold(data)
+
+
+def with_file(input: Json, file: FileRef, key: str = "file") -> Json:
+    """An input that holds one more file: at the end of a list, or under a key of its own in an object."""
+    if input is None or input == "":
+        return file
+    if isinstance(input, list):
+        return [*input, file]
+    if is_reference(input) or not isinstance(input, dict):
+        input = {"file" if is_reference(input) else "text": input}
+    keys = (f"{key}_{number}" if number > 1 else key for number in range(1, len(input) + 2))
+    return input | {next(each for each in keys if each not in input): file}
+
+
+def without_file(input: Json, file: FileRef) -> Json:
+    """An input without a file, or the key or item that held it."""
+    if isinstance(input, list):
+        return [without_file(item, file) for item in input if item != file]
+    if isinstance(input, dict) and input != file:
+        return {key: without_file(item, file) for key, item in input.items() if item != file}
+    return "" if input == file else input

@@ -1,6 +1,7 @@
 """New cases from old: adding without repeats, splitting, and carrying edits over to a changed source."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from orceval_nb import evaluators
 from orceval_nb.cases.case import Case, id_for
@@ -18,14 +19,14 @@ def admitted(
     does nothing even after it has been edited.
     """
     by_id = {case.id: case for case in cases}
-    by_execution = {_execution(case): case for case in cases if _execution(case)}
+    by_execution = {execution_of(case): case for case in cases if execution_of(case)}
     present = {_dedupe_key(case, named=False) for case in cases}
     added = {key: name for key, name in added.items() if name in by_id}
     new: list[Case] = []
     occurrences: dict[str, int] = {}
     for candidate in incoming:
         key = _dedupe_key(candidate, named=True)
-        existing = by_id.get(candidate.id) if candidate.id else by_execution.get(_execution(candidate))
+        existing = by_id.get(candidate.id) if candidate.id else by_execution.get(execution_of(candidate))
         if key in added or key in present or (existing and _dedupe_key(existing, named=True) == key):
             continue
         if existing:
@@ -39,8 +40,18 @@ def admitted(
     return new, added
 
 
-def _execution(case: Case) -> str | None:
-    return case.origin.get("workflow_id") if case.origin else None
+def execution_of(case: Case) -> tuple[str, str] | None:
+    """A captured case's workflow id and input, since an id can be used again and a case edited."""
+    workflow_id = case.origin.get("workflow_id") if case.origin else None
+    return (str(workflow_id), case.input_hash) if workflow_id else None
+
+
+def edited(case: Case, **changes: Any) -> Case:
+    """A case with some fields changed. Its origin remembers the input that its output was for."""
+    new = case.changed(**changes)
+    if new.origin and "origin" not in changes and new.input_hash != case.input_hash:
+        return new.changed(origin={"input_hash": case.input_hash} | new.origin)
+    return new
 
 
 def _dedupe_key(case: Case, named: bool) -> str:
@@ -70,14 +81,14 @@ def one_case_a_check(case: Case) -> list[Case]:
 
 
 def merged(
-    source: Sequence[Case], edited: Sequence[Case], new: Sequence[Case]
+    source: Sequence[Case], current: Sequence[Case], new: Sequence[Case]
 ) -> tuple[list[Case], list[str]]:
-    """Three-way merge: carry the edits from `source` to `edited` over to `new`.
+    """Three-way merge: carry the edits from `source` to `current` over to `new`.
 
     Returns the cases, and a note on each edit. Where both changed one field, the new source wins.
     """
-    before = {case.id: case for case in source}
-    ours = {case.id: case for case in edited}
+    new_ids = _new_ids(source, current, new)
+    before, ours = _by_id(source, new_ids), _by_id(current, new_ids)
     cases, lost, kept = [], [], []
     for case in new:
         old, mine = before.get(case.id), ours.pop(case.id, None)
@@ -105,3 +116,19 @@ def merged(
             kept.append(f"{mine.id!r} is not in the source, and stays")
             cases.append(mine)
     return cases, lost + kept
+
+
+def _new_ids(source: Sequence[Case], current: Sequence[Case], new: Sequence[Case]) -> dict[str | None, Any]:
+    """The id that each case has come back under, as when a file gains or loses its column of ids."""
+    known, staying = {case.id for case in (*source, *current)}, {case.id for case in new}
+    arrivals: dict[str, list[str | None]] = {}
+    for case in reversed(new):
+        if case.id not in known:
+            arrivals.setdefault(case.input_hash, []).append(case.id)
+    gone = (case for case in source if case.id not in staying)
+    return {case.id: ids.pop() for case in gone if (ids := arrivals.get(case.input_hash))}
+
+
+def _by_id(cases: Sequence[Case], new_ids: dict[str | None, Any]) -> dict[str | None, Case]:
+    renamed = (case.changed(id=new_ids[case.id]) if case.id in new_ids else case for case in cases)
+    return {case.id: case for case in renamed}

@@ -166,6 +166,8 @@ class Trace(Struct, frozen=True, omit_defaults=True, gc=False):
     """Those of a simulated user. They are no part of `usage`: grading counts them with the judges'."""
     events: Sequence[Event] = ()
     """The signals and updates that a workflow was sent. For a row, those of its case."""
+    task_queue: str | None = None
+    """That of a past execution of a workflow with its own worker. A run does not store it."""
 
     @property
     def total_tokens(self) -> int | None:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 from orceval_nb.cases import Case, write_cases
 from orceval_nb.cases.frames import pandas_frame, polars_frame
 from orceval_nb.cases.records import changed_fields
-from orceval_nb.cases.revising import admitted, one_case_a_check
+from orceval_nb.cases.revising import admitted, edited, one_case_a_check
 from orceval_nb.core.errors import Error, NotFound, not_found
 from orceval_nb.core.values import Json
 from orceval_nb.core.wording import counted, joined, part_of
 from orceval_nb.store import Entry, Store
+from orceval_nb.store.dataset_names import DatasetNames
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,14 +37,11 @@ def is_removed(entry: Entry) -> bool:
     return entry.body.get("change") == "removed"
 
 
-def kept(entry: Entry) -> Entry:
+def kept(store: Store, entry: Entry) -> Entry:
     """Return the entry, or raise NotFound if it marks a removal."""
     if is_removed(entry):
-        name, last = entry.name, entry.version - 1
-        raise NotFound(
-            f"The dataset {name!r} was removed. To bring it back: "
-            f"ws.datasets.add({name!r}, ws.datasets.get({name!r}, {last}))."
-        )
+        name = DatasetNames(store.path).name_of(entry.name)
+        raise NotFound(f"The dataset {name!r} was removed. To bring it back: ws.datasets.restore({name!r}).")
     return entry
 
 
@@ -63,6 +61,11 @@ class Dataset:
     @property
     def name(self) -> str | None:
         """Its name in the workspace, or None if it was made for one run."""
+        return DatasetNames(self.store.path).name_of(self._entry.name) if self._entry else None
+
+    @property
+    def id(self) -> str | None:
+        """The name that it was first stored under, by which runs and gates know it after a rename."""
         return self._entry.name if self._entry else None
 
     @property
@@ -112,10 +115,13 @@ class Dataset:
         """The cases as a polars frame. Values other than text are given as JSON."""
         return polars_frame(self._loaded())
 
-    def add(self, case: Case | dict[str, Any] | Iterable[Case | dict[str, Any]]) -> Self:
+    def add(
+        self, case: Case | dict[str, Any] | Iterable[Case | dict[str, Any]], *, again: bool = False
+    ) -> Self:
         """Add a case, or several. One that was added before is left as it is now, so a cell can run again.
 
         Capturing the same execution with another expectation is refused, as is an id that is taken.
+        With `again=True`, a case that has been edited since it was added is added once more.
         """
         given: Any = case if isinstance(case, Iterable) and not isinstance(case, str | Mapping) else [case]
         arrivals = [
@@ -129,7 +135,9 @@ class Dataset:
                 )
 
         def revise(cases: list[Case], body: Body) -> str:
-            new, body["added"] = admitted(arrivals, cases, body.get("added", {}))
+            before = body.get("added", {})
+            new, added = admitted(arrivals, cases, {} if again else before)
+            body["added"] = before | added if again else added
             cases += new
             return f"added {counted(len(new), 'case')}"
 
@@ -151,7 +159,7 @@ class Dataset:
             self._refuse_clash(mine, theirs, set(fields) & set(changed_fields(theirs, wanted)))
             if "id" in fields and wanted.id != mine.id and wanted.id in {None, "", *(c.id for c in cases)}:
                 raise Error(f"{self._place} cannot give a case the id {wanted.id!r}: it is blank or taken.")
-            cases[index] = theirs.changed(**{name: getattr(wanted, name) for name in fields})
+            cases[index] = edited(theirs, **{name: getattr(wanted, name) for name in fields})
             return f"edited {', '.join(fields)} of {mine.id}"
 
         return self._revise(revise)
@@ -164,7 +172,7 @@ class Dataset:
         def revise(cases: list[Case], body: Body) -> str:
             index = self._index(cases, mine)
             taken = {case.id for case in cases}
-            made.append(cases[index].changed(**{"id": _free_id(f"{mine.id}-copy", taken)} | changes))
+            made.append(edited(cases[index], **{"id": _free_id(f"{mine.id}-copy", taken)} | changes))
             if made[0].id in taken or not made[0].id:
                 raise Error(f"{self._place} cannot give a case the id {made[0].id!r}: it is blank or taken.")
             cases.insert(index + 1, made[0])
@@ -232,7 +240,7 @@ class Dataset:
     def refresh(self) -> Self:
         """Show the latest version, with whatever others have changed."""
         if self._entry:
-            self._show(kept(self.store.catalog("dataset").get(self._entry.name)))
+            self._show(kept(self.store, self.store.catalog("dataset").get(self._entry.name)))
         return self
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -254,7 +262,7 @@ class Dataset:
 
     def _revise(self, revise: Revision) -> Self:
         def next_body(latest: Entry | None) -> Body:
-            before = kept(latest).body if latest else self._body | {"key": self.key}
+            before = kept(self.store, latest).body if latest else self._body | {"key": self.key}
             cases = self.cases if before["key"] == self.key else self.store.load_cases(before["key"])
             body = dict(before)
             change = revise(cases, body)

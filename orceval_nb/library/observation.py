@@ -10,7 +10,7 @@ from msgspec import structs
 from orceval_nb.cases import Case
 from orceval_nb.core.errors import Error
 from orceval_nb.core.secrets import HIDDEN
-from orceval_nb.core.trace import StepTrace, Trace
+from orceval_nb.core.trace import StepTrace, ToolCall, Trace
 from orceval_nb.core.values import ABSENT, Json, dumps
 from orceval_nb.core.verdict import Verdict
 from orceval_nb.evaluators import Evaluator, same
@@ -18,13 +18,23 @@ from orceval_nb.grading.fields import Field, fields_of
 from orceval_nb.library.dataset import Dataset
 from orceval_nb.paths.expressions import select_output
 from orceval_nb.store import StoredRun
+from orceval_nb.targets.recordings import refused_calls
 
 
 class Observation:
-    """One execution of a case. `source` names it, and its trace's output is the one that is graded."""
+    """One execution of a case. `source` names it, and its trace's output is the one that is graded.
 
-    def __init__(self, case: Case, trace: Trace, source: str) -> None:
+    `input_hash` is that of the case as it was then.
+    """
+
+    def __init__(self, case: Case, trace: Trace, source: str, input_hash: str | None = None) -> None:
         self.case, self.trace, self.source = case, trace, source
+        self._input_hash = input_hash or case.input_hash
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the case's input or events have changed since, so that this says nothing of it now."""
+        return self._input_hash != self.case.input_hash
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -57,8 +67,8 @@ class Observation:
         return path if len(same_value) != 1 else None if same_value == ["$"] else same_value[0]
 
     def verdict_of(self, metric: Evaluator) -> Verdict | None:
-        """A metric's verdict on it, or None if that needs a model, a user's code or a hidden key."""
-        if self._has_hidden_key:
+        """A metric's verdict on it, or None if it is outdated, or needs a model, code or a hidden key."""
+        if self._has_hidden_key or self.is_outdated:
             return None
         if any(part.models() or part.spec()["kind"] in ("python", "custom") for part in metric.parts()):
             return None
@@ -67,35 +77,61 @@ class Observation:
 
 
 def observe(dataset: Dataset, case_id: str) -> Observation | None:
-    """The execution that a case came from, else its latest row with any output. None if it never ran."""
-    return next((seen for seen in _observations(dataset, dataset[case_id]) if seen.fields), None)
+    """The execution that a case came from, else its latest row with any output. None if it never ran.
+
+    One of an earlier input is given only if there is no other.
+    """
+    outdated = None
+    for seen in _observations(dataset, dataset[case_id]):
+        if seen.fields and not seen.is_outdated:
+            return seen
+        outdated = outdated or (seen if seen.fields else None)
+    return outdated
+
+
+def unanswered_calls(dataset: Dataset, case_id: str) -> list[ToolCall]:
+    """The calls at which the case's latest dry run ended for want of a recorded answer, if any."""
+    for run in _runs_of(dataset):
+        if rows := list(run.rows(pl.col("case_id") == case_id)):
+            return [call for row in rows for call in refused_calls(row.trace)]
+    return []
 
 
 def fields_of_case(dataset: Dataset, case_id: str) -> list[Field]:
     """The fields that a stored case offers to pick from."""
     if (seen := observe(dataset, case_id)) is None:
         raise Error(f"The case {case_id!r} has no output to pick from yet. Run the dataset once.")
+    if seen.is_outdated:
+        raise Error(f"The input of {case_id!r} has changed since it last ran. Run the dataset again.")
     return seen.fields
 
 
 def _observations(dataset: Dataset, case: Case) -> Iterator[Observation]:
-    runs = [run for run in reversed(dataset.store.runs()) if _is_of(run, dataset)]
+    runs = _runs_of(dataset)
     if case.origin:
         trace = _as_trace(case.input, case.origin)
         if runs and (expression := runs[0].manifest.output):
             with contextlib.suppress(Error):  # The case may have come from another flow.
                 trace = structs.replace(trace, output=select_output(expression, trace))
-        yield Observation(case, trace, "the execution that this case came from")
+        yield Observation(
+            case, trace, "the execution that this case came from", case.origin.get("input_hash")
+        )
     for run in runs:
-        for row in sorted(run.rows(pl.col("case_id") == case.id), key=lambda row: row.repeat):
+        is_its = pl.col("case_id") == case.id
+        for row in sorted(run.rows(is_its), key=lambda row: row.repeat):
+            then = run.scan().filter(is_its).select(pl.col("input_hash").first()).collect().item()
             output = row.grade.actual_output
             graded = {"status": "failed"} if output is ABSENT else {"output": output}
-            yield Observation(case, structs.replace(row.trace, **graded), run.label)
+            yield Observation(case, structs.replace(row.trace, **graded), run.label, then)
+
+
+def _runs_of(dataset: Dataset) -> list[StoredRun]:
+    return [run for run in reversed(dataset.store.runs()) if _is_of(run, dataset)]
 
 
 def _is_of(run: StoredRun, dataset: Dataset) -> bool:
     manifest = run.manifest
-    used = manifest.dataset == dataset.name if dataset.name else manifest.cases_key == dataset.key
+    used = manifest.dataset == dataset.id if dataset.id else manifest.cases_key == dataset.key
     return used and manifest.purpose == "evaluation"
 
 

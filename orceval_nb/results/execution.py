@@ -50,6 +50,8 @@ class Execution:
         self.workflow_id: str | None = trace.workflow_id
         self.target: str | None = trace.target
         """The flow's name, or the workflow type."""
+        self.task_queue: str | None = trace.task_queue
+        """That of a workflow with its own worker, where it was looked up by its id."""
         self.url: str | None = trace.url
         """Its page in Temporal's Web UI."""
 
@@ -108,11 +110,14 @@ class Execution:
                 "url": self.url,
                 "output": self.trace.output,
                 "steps": steps,
+                "target": self.target,
+                "task_queue": self.task_queue,
             },
         }
         if self.trace.user_calls and (turns := turns_of(self.trace)):
             captured |= {"input": [turn.said for turn in turns], "metadata": {"user": self.trace.input}}
-        return Case(self.trace.input, expected).changed(**captured | fields)
+        case = Case(self.trace.input, expected).changed(**captured)
+        return case.changed(**{"origin": captured["origin"] | {"input_hash": case.input_hash}} | fields)
 
     def _recordings(self) -> list[ToolCall]:
         # A call that nothing answered, such as one that a dry run refused, has no answer to replay.

@@ -150,7 +150,7 @@ class RunInfo(RunWork):
     @property
     def dataset_name(self) -> str | None:
         """The dataset's name. None if the cases were given directly."""
-        return self.stored.manifest.dataset
+        return self.stored.dataset_name
 
     @property
     def dataset_version(self) -> int | None:

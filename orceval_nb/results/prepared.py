@@ -14,6 +14,7 @@ from orceval_nb.running.context import Context
 from orceval_nb.running.forecast import Forecast, forecast
 from orceval_nb.running.plan import Plan, identity, plan_evaluation
 from orceval_nb.running.stopping import StopSettings
+from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.targets import Code, Flow, Workflow
 
 
@@ -32,7 +33,8 @@ class PreparedRun:
         self.target_label = context.flows.as_it_runs(self.given_target, track=False).describe()
         """Which version it is, before overrides."""
         self.overrides = manifest.overrides
-        self.dataset_name, self.dataset_version = manifest.dataset, manifest.dataset_version
+        self.dataset_name = manifest.dataset and DatasetNames(context.store.path).name_of(manifest.dataset)
+        self.dataset_version = manifest.dataset_version
         self.cases = list(plan.cases)
         self.checks = list(manifest.checks)
         self.repeat, self.live, self.budget_usd = manifest.repeat, manifest.live, manifest.budget_usd

@@ -201,7 +201,7 @@ def new_manifest(
         name=name,
         **identity(),
         follows_reads=True,
-        dataset=dataset.name,
+        dataset=dataset.id,
         dataset_version=dataset.version,
         cases_key=dataset.key,
         evaluators=[evaluator.spec() for evaluator in checked_by],

@@ -74,7 +74,7 @@ def own_budget(run: StoredRun) -> float | None:
 def last_executed(runs: Iterable[StoredRun]) -> dict[str | None, StoredRun]:
     """Each dataset's latest run that executed a target, by the dataset's name. Side runs do not count."""
     evaluations = (run for run in runs if run.manifest.purpose == "evaluation" and run.manifest.target)
-    return {run.manifest.dataset: run for run in evaluations}
+    return {run.dataset_name: run for run in evaluations}
 
 
 def plan_as_last_time(
@@ -296,7 +296,7 @@ def plan_regrade(
     if dataset is not None:
         data = context.datasets.of(dataset)
         all_cases, cases = data.cases, _same_inputs(run, cases, data)
-        changes = {"dataset": data.name, "dataset_version": data.version, "cases_key": data.key}
+        changes = {"dataset": data.id, "dataset_version": data.version, "cases_key": data.key}
         if len(cases) < sum(case.enabled for case in all_cases):
             changes["case_ids"] = [case.id for case in cases]
     step_names = target_from_spec(run.manifest.target).step_names() if run.manifest.target else set()

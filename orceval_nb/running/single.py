@@ -4,6 +4,7 @@ import contextlib
 import secrets
 
 import polars as pl
+from msgspec import structs
 
 from orceval_nb.cases import Case
 from orceval_nb.core import background
@@ -31,10 +32,10 @@ def execute(context: Context, target: Target, case: Case, settings: RunSettings)
     return checked_alone(trace, target, settings.overrides)
 
 
-def trace_of(context: Context, workflow_id: str, workflow: Workflow | None) -> Trace:
+def trace_of(context: Context, workflow_id: str, workflow: Workflow | None, run_id: str = "") -> Trace:
     """The trace of an execution. Stored rows are tried first, because they outlast the server's history."""
     for run in context.store.runs():
         if workflow_id.startswith(id_prefix(run.manifest)):
             for row in run.rows(pl.col("workflow_id") == workflow_id, with_keys=True):
-                return row.trace
-    return background.wait(context.engine.trace(workflow_id, context.prices.current(), workflow))
+                return structs.replace(row.trace, task_queue=(run.manifest.target or {}).get("task_queue"))
+    return background.wait(context.engine.trace(workflow_id, context.prices.current(), workflow, run_id))

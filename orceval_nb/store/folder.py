@@ -18,6 +18,7 @@ from orceval_nb.core.files import writing
 from orceval_nb.core.values import fingerprint
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.catalog import Catalog
+from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.store.files import Damaged, numbers_in, read_json, slug, write_json
 from orceval_nb.store.lease import LOCK, Lease
 from orceval_nb.store.ledger_file import LedgerFile
@@ -167,5 +168,8 @@ class Store:
         from orceval_nb.store import sql  # DuckDB is slow to import.
 
         return sql.select(
-            sql.SqlSources(self.runs, self.catalog("dataset"), self.case_tables), query, parameters, timeout
+            sql.SqlSources(self.runs, self.catalog("dataset"), DatasetNames(self.path), self.case_tables),
+            query,
+            parameters,
+            timeout,
         )

@@ -55,7 +55,7 @@ def _line(run: StoredRun) -> tuple[object, ...]:
         manifest.purpose,
         manifest.target_name,
         None if manifest.target_version is None else str(manifest.target_version),
-        manifest.dataset,
+        run.dataset_name,
         manifest.dataset_version,
         manifest.repeat,
         manifest.live,

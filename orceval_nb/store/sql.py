@@ -13,6 +13,7 @@ from orceval_nb.core.errors import Error
 from orceval_nb.store import parts
 from orceval_nb.store.case_tables import CaseRecord, CaseTables
 from orceval_nb.store.catalog import Catalog
+from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.store.files import Damaged
 from orceval_nb.store.listing import table_of
 from orceval_nb.store.stored_run import StoredRun
@@ -64,6 +65,7 @@ class SqlSources(NamedTuple):
 
     runs: Callable[[], list[StoredRun]]
     datasets: Catalog
+    names: DatasetNames
     case_tables: CaseTables
 
 
@@ -142,10 +144,11 @@ def _add_tables(database: duckdb.DuckDBPyConnection, sources: SqlSources) -> Non
         except Damaged as damage:
             warnings.warn(f"{damage} {run.label} is left out of this query.", stacklevel=2)
     for entry in sources.datasets.latest():
+        name = sources.names.name_of(entry.name)
         try:
-            datasets.append((entry.name, entry.version, str(sources.case_tables.path(entry.body["key"]))))
+            datasets.append((name, entry.version, str(sources.case_tables.path(entry.body["key"]))))
         except Damaged as damage:
-            warnings.warn(f"{damage} The dataset {entry.name!r} is left out of this query.", stacklevel=2)
+            warnings.warn(f"{damage} The dataset {name!r} is left out of this query.", stacklevel=2)
     case_files = sorted({file for _, _, file in datasets})
 
     columns = {"dataset": pl.String, "dataset_version": pl.Int64, "filename": pl.String}

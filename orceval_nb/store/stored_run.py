@@ -12,6 +12,7 @@ from orceval_nb.core.errors import Error, not_found
 from orceval_nb.core.trace import Trace
 from orceval_nb.store import columns, parts
 from orceval_nb.store.case_tables import CaseTables
+from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slug, write_json
 from orceval_nb.store.hiding import restored_row
 from orceval_nb.store.lease import Lease
@@ -53,6 +54,12 @@ class StoredRun:
     def label(self) -> str:
         """For example "triage v2"."""
         return f"{self.manifest.name} v{self.manifest.version}"
+
+    @property
+    def dataset_name(self) -> str | None:
+        """What its dataset is called now. The manifest has the name that the dataset was first given."""
+        id = self.manifest.dataset
+        return id and DatasetNames(self.folder.parents[2]).name_of(id)
 
     @property
     def versions(self) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from orceval_nb.core.equality import same
+from orceval_nb.core.trace import DRY_RUN, ToolCall, Trace
 from orceval_nb.core.values import Json
 
 
@@ -43,3 +44,13 @@ class Recordings:
     def arguments_of(self, name: str) -> list[Json]:
         """The arguments with which calls of this name were recorded, for the message when none matches."""
         return [call["arguments"] for call in self.remaining if call["name"] == name and "arguments" in call]
+
+
+def refused_calls(trace: Trace) -> list[ToolCall]:
+    """The calls at which a dry run ended because nothing could answer them, by name and arguments."""
+    calls = trace.tool_calls or () if trace.outage == DRY_RUN else ()
+    return [
+        ToolCall(name=call["name"], arguments=call.get("arguments"))
+        for call in calls
+        if "answered_by" not in call and "result" not in call
+    ]

@@ -36,6 +36,7 @@ class Listed(Struct, frozen=True):
     closed_at: datetime | None
     task_queue: str
     url: str | None
+    run_id: str
 
 
 class Engine:
@@ -99,14 +100,16 @@ class Engine:
                 return await WorkflowExecutor.start(connection, target, options)
         raise Error(f"Nothing executes a target of the kind {target.kind!r}.")
 
-    async def trace(self, workflow_id: str, prices: "Prices", target: Workflow | None = None) -> Trace:
+    async def trace(
+        self, workflow_id: str, prices: "Prices", target: Workflow | None = None, run_id: str = ""
+    ) -> Trace:
         """What a past or running execution did. `target` lends its data converter and plugins."""
         connection = await self.connect()
         from orceval_nb.temporal.executions import trace_of
         from orceval_nb.temporal.workflows.integrations import client_for
 
         client = client_for(connection, target, target.given_plugins()) if target else connection.client
-        return await trace_of(connection, workflow_id, prices, client)
+        return await trace_of(connection, workflow_id, prices, client, run_id)
 
     async def closed(self, query: str, since: datetime | None) -> "builtins.list[Closed]":
         """Production's executions that match a query and have closed."""
@@ -134,7 +137,7 @@ class Engine:
         from orceval_nb.temporal.executions import described, matching
 
         if self._server and not query:
-            found = await described(connection, await asyncio.to_thread(self._server.latest_ids, limit))
+            found = await described(connection, await asyncio.to_thread(self._server.latest_runs, limit))
         else:
             found = await matching(connection, query, limit)
         return [
@@ -146,6 +149,7 @@ class Engine:
                 execution.close_time,
                 execution.task_queue,
                 connection.url(execution.id),
+                execution.run_id,
             )
             for execution in found
         ]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from typing import Self
+from urllib.parse import quote
 
 from msgspec import structs
 from temporalio.api.enums.v1 import ContinueAsNewInitiator
@@ -115,16 +116,25 @@ async def trace_of(
         )
     trace = traced(fetched.workflow, fetched.spans, prices, {})
     calls = trace.tool_calls if fetched.whole else None
-    return structs.replace(trace, tool_calls=calls, workflow_id=workflow_id, url=connection.url(workflow_id))
+    url, latest = connection.url(workflow_id), found[0]
+    if url and run_id not in ("", latest.run_id):
+        url += f"/{quote(run_id, safe='')}"
+        [latest] = await described(connection, [(workflow_id, run_id)]) or found
+    # A private worker's queue ends with its run.
+    queue = None if latest.task_queue.startswith("orceval-") else latest.task_queue
+    return structs.replace(trace, tool_calls=calls, workflow_id=workflow_id, url=url, task_queue=queue)
 
 
-async def described(connection: Connection, workflow_ids: Sequence[str]) -> list[WorkflowExecution]:
-    """Describe these executions, leaving out any that the server does not hold."""
+async def described(connection: Connection, runs: Sequence[str | tuple[str, str]]) -> list[WorkflowExecution]:
+    """Describe those that the server holds, each given as a workflow id, or as that and a run id."""
     found: list[WorkflowExecution] = []
     async with connection.watched():
-        for workflow_id in workflow_ids:
+        for run in runs:
+            workflow_id, run_id = (run, None) if isinstance(run, str) else run
             try:
-                found.append(await connection.client.get_workflow_handle(workflow_id).describe())
+                found.append(
+                    await connection.client.get_workflow_handle(workflow_id, run_id=run_id).describe()
+                )
             except RPCError as fault:
                 if fault.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
                     raise

@@ -3,6 +3,7 @@ import copy
 import pytest
 
 import orceval_nb as oe
+from orceval_nb.gates.gate import UNWEAKENED
 from tests.gates.steered import Script
 from tests.waiting import until
 
@@ -189,3 +190,19 @@ def test_pin_of_the_first_release_is_held_to_what_its_evaluator_next_reads(ws, s
     monkeypatch.setitem(globals(), "LIMIT", 99)
     ws.evaluate("e", ws.flows.publish(script.flow("two")), "letters", [is_short])
     assert (unmet(ws, first.target_version), unmet(ws, 2)) == ([], ["evidence"])
+
+
+def test_renaming_or_removing_a_dataset_erases_no_failure(ws, run, script):
+    first = run("one")
+    ws.datasets.rename("letters", "renamed")
+    assert unmet(ws, 1) == []
+    ws.datasets["renamed"].add(oe.Case("e", "?!", id="e", critical=True))
+    failed = first.again()
+    listed = ws.sql("SELECT dataset FROM runs UNION SELECT dataset FROM cases")["dataset"]
+    assert {first.dataset_name, failed.dataset.name, *listed} == {"renamed"}
+    assert ws.prepare("renamed").name == "e"
+    ws.datasets.remove("renamed")
+    assert unmet(ws, 1) == ["evidence"]
+    ws.datasets.add("renamed", CASES)
+    first.again()
+    assert unmet(ws, 1) == [UNWEAKENED]

@@ -200,8 +200,52 @@ def test_a_removed_dataset_leaves_the_list_and_keeps_its_versions_and_runs(ws):
         0,
     )
     for use in (lambda: ws.datasets["d"], dataset.refresh, lambda: dataset.disable("a")):
-        with pytest.raises(Error, match=r"was removed.*get\('d', 2\)"):
+        with pytest.raises(Error, match=r"was removed.*restore\('d'\)"):
             use()
     assert run.regrade([lambda output: output == "x"]).summary.passed == 1
     back = ws.datasets.add("d", ws.datasets.get("d", 2))
     assert (back.version, [case.input for case in back]) == (4, ["q", "r"])
+
+
+def test_edits_follow_a_case_whose_id_the_source_changes(datasets, tmp_path):
+    dataset = datasets.add("d", [{"input": "a"}, {"input": "b"}, {"input": "c"}])
+    dataset.edit(dataset.cases[0].id, tags="checked").delete(dataset.cases[2].id)
+    (path := tmp_path / "d.csv").write_text("id,input\n1,a\n2,b\n3,c\n")
+    shown = datasets.preview("d", path)
+    with pytest.warns(DatasetWarning, match="'1' keeps its edited tags; '3' stays deleted"):
+        stored = datasets.add("d", path).cases
+    assert [(case.id, case.tags) for case in stored] == [("1", ("checked",)), ("2", ())]
+    assert (shown.cases, shown.total, datasets.preview("d", path).cases) == (stored, 2, stored)
+    assert datasets.preview("d", path, keep_edits=False).total == 3
+
+
+def test_an_edited_case_is_added_once_more_only_when_asked(dataset):
+    case = Case("q", origin={"workflow_id": "w"})
+    dataset.edit(dataset.add(case).cases[-1].id, input="other")
+    assert len(dataset.add(case)) == 4
+    assert [each.input for each in dataset.add(case, again=True).add(case, again=True)][3:] == ["other", "q"]
+
+
+def test_a_renamed_dataset_keeps_its_versions_and_its_old_name(datasets, dataset):
+    datasets.add("other", ROWS)
+    datasets.rename("d", "z")
+    dataset.edit("a", expected=2)
+    assert (datasets.names(), list(datasets.table["name"])) == (["other", "z"], ["other", "z"])
+    assert (datasets["d"].name, datasets["z"].version, datasets.get("z", 1)["a"].expected) == ("z", 2, 1)
+    assert datasets.add("z", ROWS).version == 2
+    with pytest.raises(Error, match="was renamed to 'z'"):
+        datasets.add("d", [])
+    for taken in ("d", "z"):
+        with pytest.raises(Error, match="Another dataset is or was named"):
+            datasets.rename("other", taken)
+    assert datasets.rename("z", "d").name == "d"
+
+
+def test_a_removed_dataset_is_restored_as_it_was(datasets, dataset):
+    dataset.edit("a", expected=2)
+    datasets.rename("d", "z")
+    datasets.remove("z")
+    assert (datasets.names(), datasets.removed()) == ([], ["z"])
+    back = datasets.restore("z")
+    assert (back.cases, back.flow, datasets.removed()) == (dataset.cases, "triage", [])
+    assert datasets.add("z", ROWS)["a"].expected == 2

@@ -34,6 +34,10 @@ def test_the_origin_comes_before_any_run_and_offers_the_output_that_is_graded(ws
     dataset = ws.datasets.add("d", [ws.execute(FLOW, "hi").to_case(id="a")])
     steps = [("shout", "$.loud", "HI"), ("count", "$", 2)]
     assert ws.fields("d", "a") == [(None, "$", 2), *steps]
-    dataset.edit("a", input="hello")
     ws.evaluate("e", FLOW, "d", output="{{steps.shout.loud}}")
     assert ws.fields("d", "a") == [(None, "$", "HI"), *steps]
+    dataset.edit("a", input="hello")
+    with pytest.raises(oe.Error, match="has changed since it last ran"):
+        ws.fields("d", "a")
+    ws.record("later", "d", {"a": "HELLO"})
+    assert ws.fields("d", "a") == [(None, "$", "HELLO")]

@@ -183,13 +183,13 @@ def test_the_sdk_marks_the_failures_that_it_logs(client, monkeypatch, what, logg
 
 
 def test_the_servers_database_lists_executions_by_their_start(tmp_path):
-    """For server/embedded.py, which reads the table current_executions."""
+    """For server/embedded.py, which reads the table executions."""
     server = embedded.EmbeddedServer(tmp_path, lambda: False)
     try:
         client = background.wait(Connection.to_embedded(server.join().address, "", server.payloads)).client
         for workflow_id in "bca":
             background.wait(client.start_workflow("Waiting", id=workflow_id, task_queue="nobody's"))
-        assert server.latest_ids(10) == ["a", "c", "b"]
+        assert list(dict(server.latest_runs(10))) == ["a", "c", "b"]
     finally:
         server.leave()
 

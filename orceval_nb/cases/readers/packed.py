@@ -15,23 +15,28 @@ from orceval_nb.core.errors import Error
 Position = tuple[int, int]
 """A cell's row and column, from 0."""
 
-_MOST_GZIP_RATIO: Final = 100
+_MOST_RATIO: Final = 100
 _ANY_RATIO_UP_TO: Final = 32 << 20
+
+
+def check_ratio(path: Path, unzipped: int) -> None:
+    """Refuses a compressed file that holds this many bytes, if they are past the limits."""
+    check_bytes(f"{path.name}, unzipped,", unzipped)
+    if unzipped > _ANY_RATIO_UP_TO and unzipped > _MOST_RATIO * path.stat().st_size:
+        raise Error(
+            f"{path.name} unzips to over {_MOST_RATIO} times its size, which is the limit. "
+            "If that is as it should be, unzip it first."
+        )
 
 
 def gunzipped(path: Path) -> bytes:
     """The content of a .gz file."""
-    limit, content = max(_ANY_RATIO_UP_TO, _MOST_GZIP_RATIO * path.stat().st_size), bytearray()
+    content = bytearray()
     try:
         with gzip.open(path) as file:
             while piece := file.read(1 << 20):
                 content += piece
-                check_bytes(f"{path.name}, unzipped,", len(content))
-                if len(content) > limit:
-                    raise Error(
-                        f"{path.name} unzips to over {_MOST_GZIP_RATIO} times its size, which is the limit. "
-                        "If that is as it should be, unzip it first."
-                    )
+                check_ratio(path, len(content))
     except (gzip.BadGzipFile, EOFError, zlib.error) as fault:
         raise Error(f"{path.name} is not a readable .gz file: {fault}.") from None
     return bytes(content)

@@ -1,7 +1,6 @@
 """Any source as test cases."""
 
 import copy
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
@@ -13,8 +12,9 @@ from msgspec import structs
 from orceval_nb.cases.case import Case, id_for
 from orceval_nb.cases.files import hold_exported
 from orceval_nb.cases.readers import cells
+from orceval_nb.cases.readers.archives import opened
 from orceval_nb.cases.readers.columns import Columns, Roles, names_asked, names_in
-from orceval_nb.cases.readers.file_columns import attach_files
+from orceval_nb.cases.readers.file_columns import attach_files, columns_naming, warn_of_unnamed
 from orceval_nb.cases.readers.metrics import stored_metrics
 from orceval_nb.cases.readers.names import without_form
 from orceval_nb.cases.readers.other_tools import convert
@@ -47,11 +47,10 @@ def read_cases(
         raise Error(f'unsupported is "refuse" or "disable", not {unsupported!r}.')
     asked = {"input": input, "expected": expected, "id": id, "tags": tags, "critical": critical}
     layout = Layout(names_asked(asked), encoding, sheet, header, ignore)
-    folder = Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else None
-    attached: set[str] = set()
+    attached: dict[str, str] = {}
 
-    def cases_in(table: SourceTable, trusted: bool) -> list[Case]:
-        roles = Roles(table, asked, attach_files(table, files, folder or Path(), attached))
+    def cases_in(table: SourceTable, trusted: bool, files: Columns, folder: Path) -> list[Case]:
+        roles = Roles(table, asked, attach_files(table, files, folder, attached))
         return convert(_build_cases(table, roles, trusted), table, roles, judge, unsupported == "disable")
 
     source = (
@@ -62,16 +61,22 @@ def read_cases(
         cases = list(source)
         if numbers:
             table = table_of("The list", [source[number - 1] for number in numbers], numbers, "item")
-            for number, case in zip(numbers, cases_in(laid_out(table, layout), trusted=True), strict=True):
+            made = cases_in(laid_out(table, layout), True, files, Path())
+            for number, case in zip(numbers, made, strict=True):
                 cases[number - 1] = case
         return _with_ids(cases, SourceTable("The list", {}, range(1, len(cases) + 1), "item"))
 
-    table = read_table(source, layout)
-    if not table.numbers:
-        raise Error(f"{table.place} is empty: it has no rows{' under its header' if table.columns else ''}.")
-    cases = _with_ids(cases_in(table, trusted), table)
-    if folder:
-        hold_exported(cases, folder, table.place, attached)
+    with opened(source) as found:
+        table = read_table(found, layout)
+        if not table.numbers:
+            where = " under its header" if table.columns else ""
+            raise Error(f"{table.place} is empty: it has no rows{where}.")
+        if table.zipped_with and files is None:
+            files = columns_naming(table, asked)
+        cases = _with_ids(cases_in(table, trusted, files, table.folder or Path()), table)
+        if table.folder:
+            hold_exported(cases, table.folder, table.place, set(attached.values()))
+    warn_of_unnamed(table, attached)
     return cases
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from orceval_nb.cases.readers.packed import check_parquet, gunzipped
 from orceval_nb.cases.readers.sheets import read_delimited
@@ -28,6 +28,14 @@ Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pl.DataFrame | pl.L
 """A path, a pandas or polars frame, or a list of dicts, cases or bare inputs."""
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
+
+
+class Unpacked(NamedTuple):
+    """The table of a zip, in a folder that is about to be removed."""
+
+    table: Path
+    others: frozenset[str]
+    """The paths of its other files from the table's folder, but for those that an export keeps by hash."""
 
 
 def read_records(
@@ -60,8 +68,15 @@ def read_table(source: Any, layout: Layout) -> SourceTable:
     """A source's columns, but for those that are left out."""
     if isinstance(source, SourceTable):
         return source
-    is_path = isinstance(source, str | os.PathLike)
-    table = _read_file(Path(source).expanduser(), layout) if is_path else _from_memory(source)
+    if isinstance(source, Unpacked):
+        table = read_table(source.table, layout)
+        table.zipped_with = source.others
+        return table
+    if isinstance(source, str | os.PathLike):
+        table = _read_file(path := Path(source).expanduser(), layout)
+        table.folder = path.parent
+    else:
+        table = _from_memory(source)
     return table if table.kind == "sheet" else laid_out(table, layout)
 
 

@@ -5,6 +5,7 @@ import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import chain, takewhile
+from pathlib import Path
 from typing import Any, Final, Literal
 
 from msgspec import Struct
@@ -73,6 +74,10 @@ class SourceTable(Struct):
     unit: str = "row"
     kind: Literal["records", "frame", "sheet"] = "records"
     """Records have exact types. In a frame, empty text is a blank. A sheet's text may also spell a value."""
+    folder: Path | None = None
+    """Where a file's table is, and so the files that it names."""
+    zipped_with: frozenset[str] = frozenset()
+    """The paths from there of the other files of its zip."""
 
     def at(self, index: int) -> str:
         """The place of a row, for a message."""

@@ -122,14 +122,14 @@ class EmbeddedServer:
         """When the running server was started."""
         return datetime.fromtimestamp((self._folder / "server.json").stat().st_mtime, UTC)
 
-    def latest_ids(self, limit: int) -> list[str]:
-        """The newest workflow ids, from the database itself, because the server's index lags."""
+    def latest_runs(self, limit: int) -> list[tuple[str, str]]:
+        """The newest workflow ids and run ids, from the database itself, because the server's index lags."""
         with closing(sqlite3.connect(f"{self._database.as_uri()}?mode=ro", uri=True)) as database:
             query = """
-                SELECT workflow_id FROM current_executions WHERE workflow_id NOT LIKE 'temporal-sys-%'
-                ORDER BY start_time DESC LIMIT ?
+                SELECT workflow_id, run_id FROM executions WHERE workflow_id NOT LIKE 'temporal-sys-%'
+                ORDER BY rowid DESC LIMIT ?
             """
-            return [workflow_id for (workflow_id,) in database.execute(query, [limit])]
+            return [(name, str(uuid.UUID(bytes=run))) for name, run in database.execute(query, [limit])]
 
     def _in_use(self) -> bool:
         for path in (self._folder / "users").glob("*"):

@@ -209,7 +209,7 @@ def unfinished_outcomes(run: StoredRun, summary: Summary) -> Iterator[JUnitCase]
 def run_facts(run: StoredRun, summary: Summary) -> list[tuple[str, str]]:
     """What was run, on what, and what was checked."""
     manifest = run.manifest
-    dataset = f"{manifest.dataset} v{manifest.dataset_version}" if manifest.dataset else "Given directly"
+    dataset = f"{run.dataset_name} v{manifest.dataset_version}" if manifest.dataset else "Given directly"
     repeats = f", each {manifest.repeat} times" if manifest.repeat > 1 else ""
     return [
         ("Outputs", origin_of(run, summary)),
@@ -266,6 +266,7 @@ def run_data(run: StoredRun, summary: Summary) -> dict[str, Json]:
     settings = ("dataset_version", "case_ids", "checks", "output", "repeat")
     return {name: getattr(run.manifest, name) for name in (*named, *settings)} | {
         **run.manifest.overrides.model_dump(),
+        "dataset": run.dataset_name,
         "reuse": run.manifest.has_reuse,
         "status": run.status,
         "reason": run.reason,

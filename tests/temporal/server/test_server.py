@@ -154,7 +154,7 @@ def test_a_large_database_is_discarded_at_the_start_unless_a_run_needs_it(
     monkeypatch.setattr(embedded, "MAX_HISTORY_BYTES", 1000)
     later = user(folder, needs_history=needed)
     later.join()
-    assert later.latest_ids(10) == kept
+    assert list(dict(later.latest_runs(10))) == kept
 
 
 def test_a_dead_server_is_noticed_and_started_again_with_its_history_and_links(folder, engine):
