@@ -1,4 +1,5 @@
 from . import samples as samples
+from .capture.clients.processes import trust_subprocesses as trust_subprocesses
 from .cases import Case as Case
 from .cases import DatasetWarning as DatasetWarning
 from .core.attachments import File as File

@@ -5,33 +5,29 @@ Only the framework that is making the call can say which it is.
 """
 
 import contextvars
-import re
 import sys
 import traceback
 from collections.abc import Mapping
 
-# pydantic-ai's output tools, by name or description, and litellm's stand-in for a JSON mode.
-_NAME = re.compile(r"final_result(_[A-Za-z]\w*)?|json_tool_call")
-_DESCRIPTION = "The final response which ends this conversation"
+_LITELLMS = "json_tool_call"
 
 declared: contextvars.ContextVar[frozenset[str]] = contextvars.ContextVar("output_tools", default=frozenset())
-"""The devices of the call that a framework is making. See `clients.langchain`."""
+"""The devices of the call that a framework is making. See `clients.langchain` and `clients.pydantic_ai`."""
 
 
 def among(tools: Mapping[str, str]) -> frozenset[str]:
     """The devices among tools, given as descriptions by name. Call it where the request is made."""
-    if len(tools) == 1 and _instructor_is_asking():
+    # Without a response model or format, these two pass on the app's own tools.
+    if len(tools) == 1 and _is_asking("instructor", "response_model"):
         return frozenset(tools)
-    return frozenset(
-        name
-        for name, text in tools.items()
-        if name in declared.get() or _NAME.fullmatch(name) or text.endswith(_DESCRIPTION)
-    )
+    if _LITELLMS in tools and _is_asking("litellm", "response_format", "json_mode"):
+        return frozenset([_LITELLMS])
+    return declared.get().intersection(tools)
 
 
-def _instructor_is_asking() -> bool:
-    # Without a response model, instructor passes on the app's own tools.
-    return "instructor" in sys.modules and any(
-        frame.f_globals.get("__name__", "").startswith("instructor.") and frame.f_locals.get("response_model")
+def _is_asking(package: str, *with_any_of: str) -> bool:
+    return package in sys.modules and any(
+        frame.f_globals.get("__name__", "").startswith(f"{package}.")
+        and any(map(frame.f_locals.get, with_any_of))
         for frame, _ in traceback.walk_stack(sys._getframe())
     )

@@ -82,7 +82,8 @@ class Recorder:
         self.interceptors = interceptors
         self.closed = False
         self.missed_a_call = False
-        """Whether a model was called by a client that has no adapter."""
+        """Whether a model was called by a client that has no adapter, or may have been by a process."""
+        self.trusts_processes = False
         self._began = time.perf_counter()
         self._attempts: list[Attempt] = []
         self._queues: list[list[float]] = []

@@ -10,6 +10,10 @@ from orceval_nb.core.values import Json, encode
 
 MISSED = ModelCall(usage=Usage(), error="a model was called by a client that is not seen")
 """Stands for the calls that a step was noticed to make, and that could not be read."""
+OUT_OF_SIGHT = (
+    "Call it over HTTP, from this process. If the row only ran another process, and that calls no model, "
+    "begin the function with oe.trust_subprocesses()."
+)
 
 
 def all_missed(calls: Sequence[ModelCall]) -> bool:

@@ -9,6 +9,7 @@ from orceval_nb.capture.swap.common import Answer, NotCarried, portable
 from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
 from orceval_nb.core import background
 from orceval_nb.core.errors import Error, describe
+from orceval_nb.core.model_calls import OUT_OF_SIGHT
 from orceval_nb.core.swaps import StepSwaps
 from orceval_nb.core.values import Json, encode
 from orceval_nb.llm.calls import ENDINGS, Reply, complete
@@ -48,7 +49,7 @@ class Swapper:
         if missed_a_call and self._swaps.new_models():
             return Error(
                 "models= could not reach a call by a client that is not seen, so the old model may have "
-                "answered. The docs on apps say which clients are."
+                f"answered. {OUT_OF_SIGHT}"
             )
         return self._refusal or next(iter(self._unanswered.values()), None)
 

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 import orceval_nb as oe
+from orceval_nb.llm import loading
 from tests.capture import apps
 
 CHAT = [apps.user("Refund order 7")]
@@ -79,3 +80,44 @@ def test_a_frameworks_device_passes_and_a_tool_of_the_same_name_does_not(ws, url
     assert "'Refund' is not readonly" in run.rows["error"][1]
     assert run.compare(run).unknown_rows == 2
     assert list(run.tool_calls["name"]) == ["Refund"]
+
+
+@pytest.mark.parametrize("name", ["final_result", "json_tool_call"])
+def test_no_name_lets_an_apps_own_tool_through_a_dry_run(ws, provider, name):
+    provider.reply = {"tool_calls": [{"name": name, "arguments": {"response": 7}}]}
+    client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=apps.KEY)
+    tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}]
+    execution = ws.execute(
+        lambda _: client.chat.completions.create(model=apps.MODEL, messages=CHAT, tools=tools).id, "x"
+    )
+    assert f"{name!r} is not readonly" in execution.error
+
+
+def test_the_devices_of_pydantic_ai_and_litellm_pass_and_vouch_for_no_later_call(ws, provider):
+    loading.load()  # Imported in any other way, litellm downloads its prices.
+    import litellm
+    from pydantic_ai import Agent, ToolOutput
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    url, root = f"{provider.url}/v1", provider.url
+
+    def reply(served):
+        [tool] = served.body["tools"]
+        return {"tool_calls": [{"name": tool.get("function", tool)["name"], "arguments": {"order": "7"}}]}
+
+    async def app(then_a_tool):
+        model = OpenAIChatModel(apps.MODEL, provider=OpenAIProvider(base_url=url, api_key=apps.KEY))
+        order = (await Agent(model, output_type=ToolOutput(Refund, name="Refund")).run("x")).output.order
+        given = {"api_base": root, "api_key": apps.KEY, "response_format": Refund}
+        said = await litellm.acompletion("anthropic/claude-old", CHAT, **given)
+        if then_a_tool:
+            tools = [{"type": "function", "function": {"name": "Refund"}}]
+            client = openai.OpenAI(base_url=url, api_key=apps.KEY)
+            client.chat.completions.create(model=apps.MODEL, messages=CHAT, tools=tools)
+        return order + Refund.model_validate_json(said.choices[0].message.content).order
+
+    provider.reply = reply
+    run = ws.evaluate("e", app, [oe.Case(False), oe.Case(True)], [oe.Calls(forbidden=["json_tool_call"])])
+    assert (run.rows["status"][0], run.rows["actual_output"][0]) == ("pass", "77")
+    assert "'Refund' is not readonly" in run.rows["error"][1]

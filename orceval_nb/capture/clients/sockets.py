@@ -12,7 +12,12 @@ _SENDERS = {"socket": ("send", "sendall"), "SSLSocket": ("send",), "SSLObject": 
 _REQUEST_LINE = re.compile(rb"POST ([^ ?]+)\S* HTTP/1")
 # Other services have paths such as /messages too.
 _OF_A_MODEL = re.compile(rb'"(model|messages|contents)"\s*:')
+_WEBSOCKET = re.compile(
+    rb"GET [^ ?]*(/realtime|/responses|BidiGenerateContent\w*)(\?\S*)? HTTP/1(?is:.*upgrade: *websocket)"
+)
 
+_talking: weakref.WeakSet[object] = weakref.WeakSet()
+"""The WebSockets to models. One may be opened outside a row, and then serve many."""
 _posting: weakref.WeakSet[object] = weakref.WeakSet()
 """The connections whose latest request is to a path that models have."""
 
@@ -28,11 +33,13 @@ def patch(module: Any) -> None:
 def _watched(send: Any) -> Any:
     @functools.wraps(send)
     def watched_send(connection: object, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(data, bytes | bytearray | memoryview) and _WEBSOCKET.match(data):
+            _talking.add(connection)
         if row := scope.current():  # The calls that are seen are sent outside any scope.
             if line := _REQUEST_LINE.match(data):
                 is_models = protocols.may_be_call(unquote(bytes(line[1])))
                 (_posting.add if is_models else _posting.discard)(connection)
-            if connection in _posting and _OF_A_MODEL.search(data):
+            if connection in _talking or (connection in _posting and _OF_A_MODEL.search(data)):
                 row.recorder.missed_a_call = True
         return send(connection, data, *args, **kwargs)
 

@@ -1,0 +1,30 @@
+"""gRPC, on which a model call is noticed by its service's name, though it cannot be read."""
+
+import functools
+import re
+from typing import Any
+
+from orceval_nb.capture import scope
+
+# Gemini, Vertex AI, xAI and Triton. Vector stores and tracers use gRPC too.
+_OF_A_MODEL = re.compile(
+    rb"(Generative|Prediction|LlmBidi|GRPCInference)Service/|xai_api\.(Chat|Sample|Embedder|Image)/"
+)
+
+
+def patch(channels: Any) -> None:
+    """Wrap the methods of stubs, in the module of blocking channels or that of asyncio's."""
+    for name, kind in list(vars(channels).items()):
+        if name.endswith("MultiCallable"):
+            for method in vars(kind).keys() & {"__call__", "with_call", "future"}:
+                setattr(kind, method, _watched(getattr(kind, method)))
+
+
+def _watched(call: Any) -> Any:
+    @functools.wraps(call)
+    def watched_call(stub: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (row := scope.current()) and _OF_A_MODEL.search(stub._method):
+            row.recorder.missed_a_call = True
+        return call(stub, *args, **kwargs)
+
+    return watched_call
