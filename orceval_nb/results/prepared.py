@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from orceval_nb.cases import Source
-from orceval_nb.core.errors import Error
+from orceval_nb.core.errors import Error, Outdated
 from orceval_nb.functions import versions
 from orceval_nb.results.run import Run
 from orceval_nb.running.context import Context
@@ -82,13 +82,14 @@ class PreparedRun:
         except Error:
             changed.append("its code")
         if changed:
-            raise Error(
-                f"Nothing was started, because {' and '.join(changed)} changed after the run was listed. "
-                "Ask for it again, to see what would run now."
+            raise Outdated(
+                f"Nothing was started, because {' and '.join(changed)} changed after the run was listed."
             )
 
-    def start(self, *, wait: bool = True) -> Run:
-        """Start it, as the next version of its evaluation."""
+    def start(self, *, wait: bool = True, if_current: bool = False) -> Run:
+        """Start it, as the next version of its evaluation. `if_current` first calls `require_current`."""
+        if if_current:
+            self.require_current()
         if self._as_draft:
             self._context.flows.as_it_runs(self.given_target, track=True)
         manifest = structs.replace(self._plan.manifest, **identity())  # The run dates from its start.

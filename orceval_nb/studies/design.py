@@ -1,5 +1,6 @@
 """What a stored study sets out to run, and which of a workspace's runs are its own."""
 
+import datetime
 import itertools
 import math
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from orceval_nb.core.errors import Error
 from orceval_nb.core.overrides import Overrides
 from orceval_nb.core.values import Json, fingerprint
 from orceval_nb.store import Manifest, Store, StoredRun
+from orceval_nb.studies.register import Register
 from orceval_nb.studies.search import Goal, Picks
 
 _MOST_CHOICES: Final = 100
@@ -149,6 +151,8 @@ class Design(Struct, frozen=True):
     goal: Goal = "cheapest"
     proposer: Proposer | None = None
     """Set for a prompt search, which adds values to the grid's last parameter."""
+    created_at: datetime.datetime | None = None
+    """Set once it has been renamed, which makes a new entry."""
 
     def runs(self, store: Store) -> dict[Picks, StoredRun]:
         """Each choice's run so far, the baseline first. A retry of a run's errors takes that run's place."""
@@ -177,11 +181,10 @@ def _setup(manifest: Manifest) -> list[object]:
 
 def studies_table(store: Store) -> pl.DataFrame:
     """A line for each version of each study, oldest first. No run is opened."""
-    catalog = store.catalog("study")
     lines = []
-    for entry in (entry for name in catalog.names() for entry in catalog.history(name)):
+    for entry in Register(store).entries():
         design = msgspec.convert(entry.body, Design)
         models = list(dict.fromkeys(model for step in design.grid.models for model in step))
         settings = design.margin_pct, design.search, [key for key, _ in design.grid.params], design.goal
-        lines.append((entry.name, entry.version, entry.created_at, models, *settings))
+        lines.append((entry.name, entry.version, design.created_at or entry.created_at, models, *settings))
     return pl.DataFrame(lines, _COLUMNS, orient="row").sort("created_at")

@@ -138,8 +138,10 @@ class PreparedStudy:
     def __repr__(self) -> str:
         return f"<A study {self.baseline.name!r} of {self.choices:,} choices, not started>"
 
-    def start(self, *, wait: bool = True) -> Study:
-        """Start it, as the next version of its name."""
+    def start(self, *, wait: bool = True, if_current: bool = False) -> Study:
+        """Start it, as the next version of its name. With `if_current`, refuse it if it is out of date."""
+        if if_current:
+            self.baseline.require_current()
         return self._start(wait=wait)
 
 

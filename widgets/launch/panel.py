@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
+import polars as pl
 
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import clip
@@ -14,10 +15,24 @@ from orceval_nb.evaluators import Evaluator
 from orceval_nb.workspace import Workspace
 
 from ..kit.clickable import Checklist
-from ..kit.controls import Box, HStack, Html, Stack, dollars, empty_state, field, heading, offer, set_visible
+from ..kit.controls import (
+    Box,
+    HStack,
+    Html,
+    Stack,
+    Widget,
+    dollars,
+    empty_state,
+    field,
+    heading,
+    offer,
+    set_visible,
+)
 from ..kit.panel import Panel
 from ..kit.rendering import render
 from .forecast import ForecastPanel
+from .question import listing
+from .shortcuts import Shortcuts
 from .target import TargetForm
 
 if TYPE_CHECKING:
@@ -36,24 +51,30 @@ _NO_EVALUATOR: Final = "With no evaluator, the output must equal the case's expe
 class LaunchPanel(Panel):
     """A form for `ws.evaluate`. `arguments()` is what it would be given, and `selection` has the `run`.
 
-    A form that starts something else sets the three titles, puts its inputs in `extras`, and overrides
-    `show_changes` and `launch`.
+    A form that starts something else sets the titles, and overrides `extra_inputs`,
+    `show_changes`, `request`, `prepare`, `listing` and `started`.
     """
 
     title = "Launch"
-    about = "Run a flow or a Temporal workflow on a dataset."
+    about = "Run a flow, your own function or agent, or a Temporal workflow on a dataset."
     name_title = "Evaluation name"
+    changes_title = ("Changes", "They are for this run only.")
 
     def __init__(self, ws: "Workspace") -> None:
         super().__init__(ws)
         self._filling = self._is_edited = False
-        self._last: tuple[dict[str, Any], Run] | None = None
+        self._last: tuple[dict[str, Any], Any] | None = None
+        self._named: Run | None = None
+        self._choice: object = None
+        self._sizes: dict[str | None, int] = {}
+        self._runs = pl.DataFrame()
         self._latest: list[Run] = []
         self._copied: list[Evaluator] = []
         self._evaluators: dict[str, Evaluator] = {}
         self.checks = Checklist(self.guarded(self._edited))
         self.forecast = self.adopt(ForecastPanel(ws, self.arguments)).add_class("oe-grow")
         self.target = TargetForm(self, self._target_changed)
+        self.shortcuts = Shortcuts(self, self._edited)
         self.dataset, self.tag = ipywidgets.Dropdown(), ipywidgets.Dropdown()
         self.which = ipywidgets.Dropdown(options=_WHICH)
         self.sample = ipywidgets.IntText(20)
@@ -64,8 +85,6 @@ class LaunchPanel(Panel):
         self.concurrency = ipywidgets.Text(placeholder="Automatic")
         self.timeout = ipywidgets.FloatText(_DEFAULTS["timeout"].default)
         self.name = ipywidgets.Text()
-        self.extras = Stack()
-        set_visible(self.extras, False)
         for control in (
             *(self.dataset, self.which, self.tag, self.sample, self.ids, self.output),
             *(self.repeat, self.budget, self.concurrency, self.timeout, self.name),
@@ -86,6 +105,10 @@ class LaunchPanel(Panel):
         self.body.show(heading(self.title, self.about), self._empty, self._form)
         self.guarded(self._open)()
 
+    def extra_inputs(self) -> list[Widget]:
+        """Make whatever follows the models and parameters."""
+        return []
+
     def _lay_out(self) -> Stack:
         cases = field("Dataset", self.dataset), field("Cases", self.which), *self._subsets.values()
         limits = {
@@ -101,16 +124,19 @@ class LaunchPanel(Panel):
                 field("Output to grade", self.output),
                 Stack(self.checks, Html(_NO_EVALUATOR, classes="oe-label"), classes="oe-tight"),
             ],
-            ("Models", "Changes here are for this run only."): [self.target.overrides, self.extras],
+            self.changes_title: [self.target.overrides, *self.extra_inputs()],
+            ("Dry runs", "What is safe to call. It is kept with the target."): [self.target.dry_run],
             ("Run", "The same name again makes its next version."): [
                 field(self.name_title, self.name),
                 Box(*(field(*each) for each in limits.items()), classes="oe-form oe-narrow"),
+                self.shortcuts,
             ],
         }
         sections = [
             Box(render("runs.html", "part", *title), Stack(*controls), classes="oe-part")
             for title, controls in parts.items()
         ]
+        self._dry_runs = sections[-2]
         live = self.button("Run live", lambda: self.launch(live=True), tooltip="Tools that write really run")
         dry = self.button("Run dry", lambda: self.launch(live=False), "primary", "No tool that writes is run")
         return Stack(*sections, HStack(self.forecast, live, dry, classes="oe-footer"))
@@ -122,10 +148,11 @@ class LaunchPanel(Panel):
 
     def refresh(self) -> None:
         """Offer the flows, datasets and evaluators that the workspace has now."""
-        executed = self.ws.runs_pl.filter(purpose="evaluation").drop_nulls("target")
+        self._runs = executed = self.ws.runs_pl.filter(purpose="evaluation").drop_nulls("target")
         latest = executed.unique(["evaluation", "target", "dataset"], keep="last", maintain_order=True)
         self._latest = [self.ws.run(*key) for key in latest["evaluation", "version"].rows()]
         datasets = self.ws.datasets.search()
+        self._sizes = {each.name: each.enabled_count for each in datasets}
         set_visible(self._empty, not datasets)
         set_visible(self._form, datasets)
         with self._fill():
@@ -140,27 +167,33 @@ class LaunchPanel(Panel):
         flow: str | None = None,
         cases: list[str] | None = None,
         run: "Run | None" = None,
-        workflow: tuple[str, str] | None = None,
+        workflow: tuple[str, str | None] | None = None,
+        version: int | str | None = None,
         **_: Any,
     ) -> None:
         """Fill the form in from a run, or for a dataset as it last ran, or with a flow or some cases.
 
-        `workflow` is the type and task queue to start from, for a dataset that has never run.
+        `flow`, or `workflow` as a type and task queue, replaces the target of the dataset's last run.
+        With a `version`, that version of `flow` runs on every case with no overrides, as a gate needs it.
         """
         with self._fill():
             if run is not None:
                 self._copy(run)
-                self.name.value, self._is_edited = run.name, True
             elif dataset is not None:
-                if not self._start_from(each for each in self._latest if each.dataset_name == dataset):
+                wanted = workflow[0] if workflow else flow
+                earlier = (each for each in self._latest if each.dataset_name == dataset)
+                if not self._start_from(each for each in earlier if wanted in (None, each.target_name)):
                     self.target.choose(self.ws.datasets[dataset].flow)
-                    if workflow is not None:
-                        self.target.address(*workflow)
-                self.dataset.value, self.which.value, self._is_edited = dataset, "all", True
-            if flow is not None:
-                self.target.choose(flow)
+                self.dataset.value, self.which.value = dataset, "all"
+            if workflow is not None:
+                self.target.address(*workflow)
+            self.target.choose(flow, version)
+            if version is not None:
+                self.target.overrides.undo()
+                self.which.value = "all"
             if cases:
                 self.which.value, self.ids.value = "ids", "\n".join(cases)
+            self._is_edited |= run is not None or dataset is not None
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `ws.evaluate`, but for `live`."""
@@ -176,7 +209,8 @@ class LaunchPanel(Panel):
             "concurrency": self._rows_at_once(),
             "timeout": self.timeout.value,
             **self._subset(),
-            **self.target.settings(),
+            "reuse": self.shortcuts.reuse.value,
+            **self.target.overrides.settings(),
         }
 
     def _rows_at_once(self) -> int | None:
@@ -200,15 +234,17 @@ class LaunchPanel(Panel):
 
     def _default_name(self, target: str) -> str:
         pair = (target, self.dataset.value)
-        names = (
-            each.name for each in reversed(self._latest) if (each.target_name, each.dataset_name) == pair
-        )
-        return next(names, " on ".join(pair))
+        runs = (each for each in [*self._latest, self._named] if each and each.purpose == "evaluation")
+        names = [each.name for each in runs if (each.target_name, each.dataset_name) == pair]
+        return names[-1] if names else " on ".join(pair)
 
     def _copy(self, run: "Run") -> None:
         settings = run.settings
+        if run.target and run.dataset_name not in self._sizes:
+            raise Error(f"The cases of {run.title} are in no dataset here. Run it again from its own page.")
         self.target.copy(run)
-        self.dataset.value, self.name.value = run.dataset_name, ""
+        self.dataset.value, self._named, self.name.value = run.dataset_name, run, ""
+        self.shortcuts.reset()
         self.which.value = "all" if run.case_ids is None else "ids"
         match run.selection:
             case {"cases": None, "tags": [tag], "sample": None}:
@@ -245,9 +281,8 @@ class LaunchPanel(Panel):
         """Copy the settings of the chosen flow's last run, unless the user has edited the form."""
         if self._filling:
             return
-        flow = self.target.flow and self.target.flow.name
-        if not self._is_edited and flow != self.selection.get("flow"):
-            self._start_from(each for each in self._latest if each.target_name == flow)
+        if not self._is_edited and self.target.choice.value != self._choice:
+            self._start_from(filter(self.target.was_run_by, self._latest))
         self._changed()
 
     def _start_from(self, runs: "Iterable[Run]") -> bool:
@@ -283,24 +318,66 @@ class LaunchPanel(Panel):
             tags = sorted({tag for case in self.ws.datasets[self.dataset.value] for tag in case.tags})
             offer(self.tag, {tag: tag for tag in tags})
         self.output.options = self.target.outputs()
-        self.name.placeholder = self._default_name(self.target.name or "workflow")
+        self._choice = self.target.choice.value
+        set_visible(self._dry_runs, self.target.has_dry_settings)
+        self.shortcuts.suggest(self.baselines())
+        self.name.placeholder = self._default_name(self.target.name or "a target")
         self.select(dataset=self.dataset.value, flow=self.target.flow and self.target.flow.name)
         self.forecast.refresh()
 
+    def baselines(self) -> pl.DataFrame:
+        """The runs against which this one could stop early."""
+        return self._runs.filter(dataset=self.dataset.value, status="done")
+
     def launch(self, live: bool) -> None:
-        """Start what the form describes. If it is live, the user is asked first."""
-        arguments: dict[str, Any] = {**self.arguments(), "live": live}
-        if self._last and self._last[0] == arguments and self._last[1].status == "running":
-            self.go("runs", run=self._last[1])
+        """Start what the form describes. The user is asked first if it is live, or is not what was shown."""
+        if self._last and self._last[1].status == "running" and self._last[0] == self.request(live):
+            self.started(self._last[1])
             return
+        if is_stale := self._is_out_of_date():
+            self.refresh()
+        request = self.request(live)
 
-        def evaluate() -> "Run":
-            self._last = arguments, self.ws.evaluate(**arguments, wait=False)
-            return self._last[1]
+        def started(work: Any) -> None:
+            self._last, self._is_edited = (request, work), False
+            self.started(work)
 
-        what = f"{arguments['target'].name} on {arguments['dataset']}"
-        self.confirm_if_live(live, what, lambda: self.start("Starting", evaluate, self._started))
+        def start_listed(prepared: Any) -> None:
+            self.start("Starting", lambda: prepared.start(wait=False, if_current=True), started)
 
-    def _started(self, run: "Run") -> None:
+        def plan() -> Any:
+            return self.prepare(self.request(live))
+
+        what = f"{request['target'].name} on {request['dataset']}"
+        if live:
+            self.confirm_plan(f"Run {what} live?", plan, self.listing, start_listed)
+        elif is_stale:
+            text = "The flow or the dataset has changed since the form was filled in."
+            self.confirm_plan(
+                f"Run {what}?", plan, self.listing, start_listed, text=text, label="Yes, run dry"
+            )
+        else:
+            self.start("Starting", lambda: self.prepare(request).start(wait=False), started)
+
+    def _is_out_of_date(self) -> bool:
+        name = self.dataset.value
+        return self.target.is_out_of_date() or self.ws.datasets[name].enabled_count != self._sizes[name]
+
+    def request(self, live: bool) -> dict[str, Any]:
+        """All that `prepare` is given."""
+        return self.arguments() | self.shortcuts.stopping() | {"live": live}
+
+    def prepare(self, request: dict[str, Any]) -> Any:
+        """The work, checked but not started."""
+        return self.ws.prepare_evaluation(**request)
+
+    def listing(self, prepared: Any) -> list[str]:
+        """What a question says of it."""
+        return listing(prepared)
+
+    def started(self, run: Any) -> None:
+        """Show the work. A name that was typed now goes with its target and dataset, and with no others."""
+        with self._fill():
+            self._named, self.name.value = run, ""
         self.select(**self.selection | {"run": run})
         self.go("runs", run=run)

@@ -1,21 +1,27 @@
-"""The part of the launcher that chooses what to run: a flow's version and models, or a Temporal workflow."""
+"""The part of the launcher that chooses what to run: a flow's version, an app or a Temporal workflow."""
 
-from collections.abc import Callable
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
+from orceval_nb.analysis.observed import Observed, observed_in
 from orceval_nb.core.errors import Error
 from orceval_nb.core.overrides import Overrides
-from orceval_nb.core.values import as_text
-from orceval_nb.paths.json_text import json_in
+from orceval_nb.core.values import ABSENT
 from orceval_nb.targets import Flow, Target, Workflow
 from orceval_nb.targets.base import Place
-from orceval_nb.targets.identity import played_as
+from orceval_nb.targets.lookup import notebook_targets, target_named
 from orceval_nb.targets.prompted import Prompted
+from orceval_nb.views.blocks import Chips
 from orceval_nb.views.flows import diagram
 
-from ..kit.controls import Box, HStack, Html, Stack, Widget, field, offer, set_visible
+from ..kit.controls import Box, Html, Stack, field, offer, set_visible
+from .conversation import ConversationForm
+from .dry_run import DryRunForm, holder_in
+from .overrides import OverridesForm
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
@@ -23,214 +29,254 @@ if TYPE_CHECKING:
     from ..kit.panel import Panel
 
 _ANOTHER: Final = ("another", "")
+_CODE: Final = ("code", "")
 
 
 class TargetForm(Stack):
-    """The inputs that choose a target. `steps` has each model step's two: its model and its prompt."""
+    """The inputs that choose a target. Its owner lays out `overrides` and `dry_run`."""
 
     def __init__(self, panel: "Panel", on_change: Callable[[], object]) -> None:
         self._panel, self._on_change = panel, on_change
         self._workflows: dict[str, Workflow] = {}
-        self._known_models: list[str] = []
-        self.flow: Flow | None = None
-        self._typed_from: Workflow | None = None
-        self._copied: Target | None = None
+        self._runs: dict[str | None, Run] = {}
+        self._observed: dict[Run, Observed] = {}
+        self._shown: Target | None = None
         self._filling = False
-        self.steps: dict[str, tuple[Widget, Widget]] = {}
         self.choice = panel.watch(ipywidgets.Dropdown(), self._chosen)
         self.version = panel.watch(ipywidgets.Dropdown(), self._chosen)
-        self.workflow_type, self.task_queue, self.deployment, self.model = (
-            panel.watch(ipywidgets.Text(placeholder=example), on_change)
-            for example in ("RefundWorkflow", "support", "deployment.build_id", "As the workflow chooses")
+        # Read on Enter and not as it is typed, because reading it may import a module.
+        code = ipywidgets.Combobox(continuous_update=False, placeholder="answer, or support_bot:answer")
+        self.code = panel.watch(code, self._chosen)
+        self.workflow_type, self.task_queue, self.deployment = (
+            panel.watch(ipywidgets.Text(placeholder=example), self._edited)
+            for example in ("RefundWorkflow", "support", "deployment.build_id")
         )
-        self.readonly = panel.watch(ipywidgets.Text(placeholder="look_up, ask_model"), on_change)
+        self.conversation = ConversationForm(panel, self._edited)
+        self.dry_run = DryRunForm(panel, self._edited)
+        self.overrides = OverridesForm(panel, self._edited, self._publish)
+        self.readonly, self.model = self.dry_run.readonly, self.overrides.model
         self._version = field("Version", self.version)
-        address = Box(
+        self._code = field("Its name", self.code, "In this notebook, or as module:name.")
+        self._address = Box(
             field("Workflow type", self.workflow_type),
-            field("Task queue", self.task_queue),
+            field("Task queue", self.task_queue, "A dry run needs our plugin on its worker."),
             field("Deployment version", self.deployment, "Blank for the current one."),
             classes="oe-form",
         )
-        dry = (
-            "A dry run executes only these, and needs oe.Plugin() on the worker. "
-            "Other activities answer as they did in the case's recording."
-        )
-        self._address = Stack(address, field("Activities that change nothing", self.readonly, dry))
-        self._edits = HStack(
-            panel.button("Undo changes", self._undo),
-            panel.button("Publish as a version", self._publish, tooltip="It becomes the flow's draft too"),
-        )
-        self._model = field("Model", self.model, "To replace it, the worker needs oe.Plugin().")
         self._diagram = Html(classes="oe-outline")
-        self.models = Stack()
-        self.overrides = Stack(self.models, self._edits, self._model)
-        hint = "A flow is listed once it has been run, or given to ws.flows.publish."
-        choices = Box(field("Flow or workflow", self.choice, hint), self._version, classes="oe-form")
-        super().__init__(choices, self._address, self._diagram)
+        choices = field("Flow, app or workflow", self.choice), self._version, self._code
+        top = Box(*choices, field("Each case is", self.conversation.mode), classes="oe-form")
+        super().__init__(top, self._address, self.conversation, self._diagram)
 
-    def load(self, runs: "list[Run]") -> None:
-        """Offer the workspace's flows, and the workflows and models of these runs."""
-        targets = [run.target for run in runs if run.target]
-        workflows = (target for target in targets if isinstance(target, Workflow))
-        self._workflows = {_title(workflow): workflow for workflow in workflows}
-        self._known_models = sorted({model for target in targets for model in target.models().values()})
-        self._filling = True
-        offer(
-            self.choice,
-            {name: ("flow", name) for name in self._panel.ws.flows}
-            | {title: ("workflow", title) for title in self._workflows}
-            | {"Another Temporal workflow…": _ANOTHER},
-        )
-        self._filling = False
-        self._chosen()
+    @property
+    def flow(self) -> Flow | None:
+        """The flow or app that is shown."""
+        return self._shown if isinstance(self._shown, Flow) else None
 
-    def choose(self, flow: str | None) -> None:
-        """Choose a stored flow, if there is one of that name."""
-        if flow and flow in self._panel.ws.flows:
-            self.choice.value = ("flow", flow)
-
-    def address(self, workflow_type: str, task_queue: str) -> None:
-        """Choose a workflow that has a worker of its own."""
-        self.choice.value = _ANOTHER
-        self.workflow_type.value, self.task_queue.value = workflow_type, task_queue
-        self.deployment.value = self.readonly.value = ""
-
-    def copy(self, run: "Run") -> None:
-        """Choose what a run ran, with its overrides."""
-        ran, given = run.target, run.given_target
-        if ran is None or given is None:
-            raise Error(f"{run.title} graded outputs that were made elsewhere, so it has nothing to run.")
-        if isinstance(ran, Workflow):
-            self._workflows[_title(ran)] = ran
-            chosen = ("workflow", _title(ran))
-            offer(self.choice, dict(self.choice.options) | {_title(ran): chosen}, chosen)
-            self.model.value = as_text(run.settings["models"] or "")
-            return
-        self._copied = given
-        self.choose(ran.name)
-        offer(self.version, dict(self.version.options), run.flow_version)
-        if self.flow is not None:
-            now, before, overridden = map(_model_steps, (self.flow, given, ran))
-            for name, inputs in self.steps.items():
-                for control, setting in zip(inputs, ("model", "prompt"), strict=True):
-                    was, used = (getattr(steps.get(name), setting, None) for steps in (before, overridden))
-                    control.value = used if used != was and used else getattr(now[name], setting)
+    @property
+    def steps(self) -> dict[str, tuple[Any, Any]]:
+        """Each model step's two inputs: its model and its prompt."""
+        return self.overrides.steps
 
     @property
     def name(self) -> str:
-        """The name of the flow, or the workflow's type."""
-        return self.flow.name if self.flow else str(self.workflow_type.value.strip())
+        """The name of the flow or app, or the workflow's type."""
+        if self._has_address:
+            return str(self.workflow_type.value.strip())
+        return self._shown.name if self._shown else ""
+
+    @property
+    def has_dry_settings(self) -> bool:
+        """Whether `dry_run` applies to what is chosen."""
+        return self._has_address or holder_in(self._shown) is not None
+
+    @property
+    def _has_address(self) -> bool:
+        return self.choice.value == _ANOTHER or bool(getattr(self._shown, "task_queue", None))
+
+    def load(self, runs: "list[Run]") -> None:
+        """Offer the stored flows, the notebook's functions, and these runs' workflows and models."""
+        targets = [run.target for run in runs if run.target]
+        self._runs = {run.target_name: run for run in runs}
+        self._workflows |= {_title(each): each for each in targets if isinstance(each, Workflow)}
+        models = {model for target in targets for model in target.models().values()}
+        models.update(*(run.stored.manifest.overrides.model_names() for run in runs))
+        self.overrides.known_models = self.conversation.model.options = sorted(models)
+        self.code.options = notebook_targets()
+        self._offer()
+
+    def _offer(self, chosen: tuple[str, str] | None = None) -> None:
+        options = {name: ("flow", name) for name in self._panel.ws.flows}
+        options |= {title: ("workflow", title) for title in self._workflows}
+        with self._fill():
+            offer(
+                self.choice,
+                options | {"Another Temporal workflow…": _ANOTHER, "A function or agent…": _CODE},
+                chosen,
+            )
+        self._chosen()
+
+    def choose(self, flow: str | None, version: int | str | None = None) -> None:
+        """Choose a stored flow, if there is one of that name, or a workflow's deployment version."""
+        if flow and flow in self._panel.ws.flows:
+            self._offer(("flow", flow))
+            offer(self.version, dict(self.version.options), version)
+        elif version and flow == self.name:
+            self.deployment.value = str(version)
+
+    def address(self, workflow_type: str, task_queue: str | None) -> None:
+        """Choose a workflow: as it ran before on that queue, or on any if none is given, or else afresh."""
+        known = (each for each in reversed(self._workflows.values()) if each.name == workflow_type)
+        if found := next((each for each in known if not task_queue or each.task_queue == task_queue), None):
+            self._offer(("workflow", _title(found)))
+        else:
+            self._offer(_ANOTHER)
+            self.dry_run.fill(None, anew=True)
+            self.deployment.value = ""
+        self.workflow_type.value = workflow_type
+        self.task_queue.value = task_queue or (found and found.task_queue) or ""
+
+    def copy(self, run: "Run") -> None:
+        """Choose what a run ran, with its overrides."""
+        if (given := run.given_target) is None:
+            raise Error(f"{run.title} graded outputs that were made elsewhere, so it has nothing to run.")
+        if isinstance(given, Workflow):
+            self._workflows[_title(given)], self._shown = given, None
+            self._offer(("workflow", _title(given)))
+        else:
+            self.choose(given.name, run.flow_version)
+        with self._fill():
+            self.dry_run.fill(self._shown, anew=True)
+            self.conversation.fill(given, anew=True)
+            self.overrides.copy(given, run.stored.manifest.overrides)
+        self._edited()
+
+    def was_run_by(self, run: "Run") -> bool:
+        """Whether a run is of the flow or workflow that is picked in the menu."""
+        target = run.target
+        ran = ("workflow", _title(target)) if isinstance(target, Workflow) else ("flow", run.target_name)
+        return bool(ran == self.choice.value)
+
+    def is_out_of_date(self) -> bool:
+        """Whether the stored flow is no longer the one that is shown."""
+        is_stored = self.choice.value[0] == "flow"
+        return is_stored and len({each and each.fingerprint for each in (self._found(), self._shown)}) > 1
+
+    def _found(self) -> Target | None:
+        kind, name = self.choice.value
+        if kind == "flow":
+            return self._panel.ws.flows.get(name, self.version.value)
+        if kind == "code" and (typed := self.code.value.strip()):
+            return target_named(typed)
+        return self._workflows[name] if kind == "workflow" else None
 
     def target(self) -> Target:
         """What is chosen, with functions as their cells now define them."""
-        kind, name = self.choice.value
-        if kind == "flow":
-            flow = self._panel.ws.flows.get(name, self.version.value).refreshed()
-            return played_as(flow, self._copied) if self._copied and self._copied.name == name else flow
-        if kind == "workflow" and not self._workflows[name].task_queue:
-            return self._workflows[name].refreshed()
-        typed: dict[str, Any] = {
-            "workflow": self.workflow_type.value.strip(),
-            "task_queue": self.task_queue.value.strip(),
-            "version": self.deployment.value.strip() or None,
-            "readonly": tuple(filter(None, map(str.strip, self.readonly.value.split(",")))),
-        }
-        if not (typed["workflow"] and typed["task_queue"]):
-            raise Error("Give the workflow's type, and the task queue that its worker polls.")
-        return self._workflows[name].changed(**typed) if kind == "workflow" else Workflow(**typed)
+        found = self._found()
+        return self._as_typed(found and found.refreshed())
 
-    def settings(self) -> dict[str, Any]:
-        """The models and prompts that differ from the flow's own."""
-        if self.flow is None:
-            typed = self.model.value.strip()
-            by_step = json_in(typed)
-            return {"models": by_step if isinstance(by_step, dict) else typed or None}
-        written, models, prompts = _model_steps(self.flow), {}, {}
-        for name, (model, prompt) in self.steps.items():
-            if model.value.strip() not in ("", written[name].model):
-                models[name] = model.value.strip()
-            if prompt.value != written[name].prompt:
-                prompts[name] = prompt.value
-        return {"models": models or None, "prompts": prompts or None}
+    def _as_typed(self, target: Target | None) -> Target:
+        if self._has_address:
+            typed: dict[str, Any] = {"task_queue": self.task_queue.value.strip()}
+            typed["version"] = self.deployment.value.strip() or None
+            if not (self.name and typed["task_queue"]):
+                raise Error("Give the workflow's type, and the task queue that its worker polls.")
+            if not isinstance(target, Workflow):
+                target = Workflow(self.name, **typed)
+            else:
+                target = target.changed(
+                    **typed, workflow=target.workflow if target.name == self.name else self.name
+                )
+        if target is None:
+            raise Error("Give the name of the function or agent.")
+        return self.conversation.applied(self.dry_run.applied(target))
 
     def outputs(self) -> list[str]:
         """Output expressions to suggest."""
         steps = self.flow.places() if self.flow else []
         return ["{{output}}", *(expression for place in steps for expression in _expressions(place))]
 
+    @contextlib.contextmanager
+    def _fill(self) -> Iterator[None]:
+        before, self._filling = self._filling, True
+        try:
+            yield
+        finally:
+            self._filling = before
+
     def _chosen(self) -> None:
         if self._filling:
             return
         kind, name = self.choice.value
-        flows, workflow = self._panel.ws.flows, self._workflows.get(name) if kind == "workflow" else None
-        flow = None
-        if kind == "flow":
-            self._filling = True
-            environments = {
-                f"{place} (v{version})": place for place, version in flows.environments(name).items()
-            }
-            numbers = {f"v{number}": number for number in reversed(flows.versions(name))}
-            same = self.flow is not None and self.flow.name == name
-            offer(self.version, {"Draft": "draft"} | environments | numbers, None if same else "draft")
-            self._filling = False
-            flow = flows.get(name, self.version.value)
-        elif workflow and workflow != self._typed_from:
-            self.workflow_type.value, self.task_queue.value = workflow.name, workflow.task_queue or ""
-            self.deployment.value = workflow.version or ""
-            self.readonly.value = ", ".join(workflow.readonly)
-        self._typed_from = workflow
-        self._show_steps(flow)
-        set_visible(self._version, flow)
-        set_visible(self._address, flow is None and (workflow is None or workflow.task_queue))
-        set_visible(self._model, flow is None)
-        self._diagram.show(flow and diagram(flow))
+        with self._fill():
+            if kind == "flow":
+                self._offer_versions(name)
+            found = None
+            with contextlib.suppress(Error):  # The forecast says what is wrong with a typed name.
+                found = self._found()
+            self._show(found)
+        set_visible(self._version, kind == "flow")
+        set_visible(self._code, kind == "code")
+        set_visible(self._address, self._has_address)
         self._edited()
 
+    def _offer_versions(self, name: str) -> None:
+        flows = self._panel.ws.flows
+        environments = {f"{place} (v{version})": place for place, version in flows.environments(name).items()}
+        numbers = {f"v{number}": number for number in reversed(flows.versions(name))}
+        same = self.flow is not None and self.flow.name == name
+        offer(self.version, {"Draft": "draft"} | environments | numbers, None if same else "draft")
+
+    def _show(self, target: Target | None) -> None:
+        before, self._shown, flows = self._shown, target, self._panel.ws.flows
+        if isinstance(target, Workflow) and target != before:
+            self.workflow_type.value, self.task_queue.value = target.name, target.task_queue or ""
+            self.deployment.value = target.version or ""
+        seen = self._seen_of(target)
+        holder = holder_in(target)
+        # A bare function is the app of that name, which may have been told of its tools before.
+        is_bare = self.choice.value == _CODE and holder and not (holder.readonly or holder.samples)
+        self.dry_run.fill(flows.get(target.name) if is_bare and target and target.name in flows else target)
+        self.dry_run.suggest(seen.tools)
+        self.conversation.fill(target)
+        self.overrides.fill(target, seen.models)
+
+    def _seen_of(self, target: Target | None) -> Observed:
+        run = self._runs.get(target.name) if target else None
+        if run is None or run.target is None or run.status == "running":
+            return Observed([], [])
+        if run not in self._observed:
+            self._observed[run] = observed_in(run.stored, run.target)
+        return self._observed[run]
+
     def _edited(self) -> None:
-        set_visible(self._edits, self.flow and any(self.settings().values()))
+        if self._filling:
+            return
+        drawn: Target | None = self.flow
+        labels = []
+        with contextlib.suppress(Error):  # The forecast says what is wrong.
+            overrides, own = Overrides(**self.overrides.settings()), self.overrides.parameters
+            labels = overrides.labels(collections.defaultdict(lambda: ABSENT, own))
+            if self.flow:
+                # Any other parameter would have to import its function.
+                known = {key: value for key, value in (overrides.params or {}).items() if key in own}
+                drawn = self._as_typed(self.flow).with_overrides(overrides.changed(params=known))
+        self._diagram.show(drawn and diagram(drawn), Chips({"For this run": labels}) if labels else None)
         self._on_change()
 
-    def _undo(self) -> None:
-        for name, step in _model_steps(self.flow).items() if self.flow else ():
-            model, prompt = self.steps[name]
-            model.value, prompt.value = step.model, step.prompt
-
     def _publish(self) -> None:
-        published = self._panel.ws.flows.publish(self.target().with_overrides(Overrides(**self.settings())))
-        self._chosen()
-        self.version.value = published.version
-        self._undo()
+        overrides = Overrides(**self.overrides.settings())
+        published = self._panel.ws.flows.publish(self.target().with_overrides(overrides))
+        self.choose(published.name, published.version)
+        self.overrides.undo()
         title = f"Published {published.name} v{published.version}"
         self._panel.tell("good", title, "Run it, and then it can be checked and promoted under Gates.")
-
-    def _show_steps(self, flow: Flow | None) -> None:
-        before, self.flow = self.flow, flow
-        if before and flow and before.name == flow.name and _model_steps(before) == _model_steps(flow):
-            return
-        self.steps, boxes = {}, []
-        for name, step in _model_steps(flow).items() if flow else ():
-            model = ipywidgets.Combobox(step.model, options=self._known_models, placeholder=step.model)
-            prompt = ipywidgets.Textarea(step.prompt, rows=5)
-            self.steps[name] = (
-                self._panel.watch(model, self._edited),
-                self._panel.watch(prompt, self._edited),
-            )
-            fields = field(f"Model for {name}", model), field(f"Prompt for {name}", prompt)
-            boxes.append(Box(*fields, classes="oe-step"))
-        self.models.show(
-            *boxes, Html("This flow calls no model.", classes="oe-label") if flow and not boxes else None
-        )
 
 
 def _title(workflow: Workflow) -> str:
     return (
         f"{workflow.name} on {workflow.task_queue}" if workflow.task_queue else f"{workflow.name} (a class)"
     )
-
-
-def _model_steps(target: Target) -> dict[str, Prompted]:
-    places = target.places()
-    return {place.name: place.step for place in places if place.active and isinstance(place.step, Prompted)}
 
 
 def _expressions(place: Place) -> list[str]:

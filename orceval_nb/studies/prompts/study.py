@@ -32,7 +32,7 @@ from orceval_nb.studies.prompts.page import PromptAnalysis, PromptDiff, PromptPa
 from orceval_nb.studies.prompts.record import SearchRecord
 from orceval_nb.studies.prompts.search import split
 from orceval_nb.studies.stored import StoredStudy, resume_advice
-from orceval_nb.targets import Target
+from orceval_nb.targets import Flow, Target
 from orceval_nb.targets.params import located, value_in
 from orceval_nb.targets.prompted import Prompted
 
@@ -185,6 +185,16 @@ def start_search(
         return dict(msgspec.to_builtins(design))
 
     return begin(lambda: PromptStudy(context, catalog.update(name, next_version)), wait)
+
+
+def improvable(target: Target) -> dict[str, str]:
+    """The texts that a search could rewrite, by the name that `param=` takes. Nothing is imported."""
+    texts = target.parameters() if isinstance(target, Flow) else {}
+    return {
+        key: text
+        for key, text in texts.items()
+        if isinstance(text, str) and text.strip() not in ("", *(each.text for each in references(text)))
+    }
 
 
 def _key(target: Target, asked: ImproveSettings) -> str:
