@@ -275,9 +275,9 @@ class Workspace:
         """The polars form of `runs`."""
         return table_of(self._context.store.runs())
 
-    def delete_run(self, name: str, version: int) -> None:
+    def delete_run(self, name: str, version: int, reason: str | None = None) -> None:
         """Remove a run for good, even one that is too damaged to open. Its number is not used again."""
-        self._context.delete_run(name, version)
+        self._context.delete_run(name, version, reason)
 
     def run_all(
         self,

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 import polars as pl
 
 from orceval_nb.analysis.counts import COUNTED, status_counts
+from orceval_nb.analysis.fields import field_table
 from orceval_nb.analysis.repeats import repeat_rank
+from orceval_nb.analysis.scores.summary import given_scores
 from orceval_nb.core.errors import Error, not_found
 from orceval_nb.store import StoredRun, columns
 
@@ -94,6 +96,18 @@ class Browser:
             .to_list()
         )
 
+    @cached_property
+    def scores(self) -> dict[str, pl.DataFrame]:
+        """For each named score: case_id and its `mean`."""
+        return {score.name: score.cases.select("case_id", "mean") for score in given_scores(self.run)}
+
+    @cached_property
+    def faults(self) -> dict[str, list[str]]:
+        """For each field that `Fields` found fault with, worst first: the ids of those cases."""
+        fields = field_table(self.run).group_by("field", maintain_order=True)
+        ids = pl.col("case_ids").explode(empty_as_null=False).unique()
+        return {field: case_ids for field, case_ids in fields.agg(ids).rows() if case_ids}
+
     def page(
         self,
         number: int = 1,
@@ -101,6 +115,9 @@ class Browser:
         show: str = "all",
         search: str = "",
         tag: str | None = None,
+        field: str | None = None,
+        score: str | None = None,
+        below: float | None = None,
         sort: str = "position",
         descending: bool = False,
         size: int = PAGE_SIZE,
@@ -112,6 +129,9 @@ class Browser:
             show: all, pass (every repeat), fail, error, unchecked (any repeat) or inconsistent. With a
                 comparison: all, changed, regressed, improved, changed_test or added.
             search: Text to find, in any case, in the id, input, expectation, output, reason or error.
+            field: Keep the cases in which this field was wrong, missing or invented.
+            score: The named score to give, sort and filter as `score`, in place of the rows' own.
+            below: Keep the cases whose score is known to be under this.
             sort: position, case_id, status, score, latency_ms or cost_usd. What is unknown comes last.
             holding: A case id. If it matches, its page is given in place of `number`.
         """
@@ -122,6 +142,14 @@ class Browser:
         if size < 1:
             raise Error(f"A page holds 1 case or more, not {size!r}.")
         cases = self._matching(search.strip(), tag).filter(self._filters[show])
+        if field is not None:
+            if field not in self.faults:
+                raise not_found(self.run.label, "faulty field", field, self.faults)
+            cases = cases.filter(pl.col("case_id").is_in(self.faults[field]))
+        if score is not None:
+            cases = self._with_score(cases, score)
+        if below is not None:
+            cases = cases.filter(pl.col("score") < below)
         if descending or sort != "position":
             cases = cases.sort(_ORDERS[sort], descending=descending, nulls_last=True, maintain_order=True)
         if holding is not None and (place := cases["case_id"].index_of(holding)) is not None:
@@ -134,6 +162,12 @@ class Browser:
         """Each row of one case, with long text cut short."""
         rows = self._rows.filter(case_id=case_id).select("repeat", "status", *_MEASURES, _truncated(*_TEXTS))
         return rows.sort("repeat").collect()
+
+    def _with_score(self, cases: pl.DataFrame, name: str) -> pl.DataFrame:
+        if name not in self.scores:
+            raise not_found(self.run.label, "score", name, self.scores)
+        joined = cases.join(self.scores[name], on="case_id", how="left", maintain_order="left")
+        return joined.with_columns(score="mean").drop("mean")
 
     def _matching(self, search: str, tag: str | None) -> pl.DataFrame:
         if not search and tag is None:

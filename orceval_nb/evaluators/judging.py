@@ -55,6 +55,15 @@ def fenced(sections: Mapping[str, Json]) -> Json:
     return as_content(warning, *blocks)
 
 
+def section_in(content: Json, name: str) -> str | None:
+    """The text of one section of what `fenced` made, or None if it has no such section."""
+    parts = content if isinstance(content, list) else [{"text": content}]
+    text = "".join(as_text(part.get("text", "[file]")) for part in parts)
+    mark = re.search(r"END line that holds (\w+)\.", text)
+    found = mark and re.search(f"<<<BEGIN {name} {mark[1]}>>>\n(.*)\n<<<END {name} {mark[1]}>>>", text, re.S)
+    return found[1] if found else None
+
+
 def decision_schema(choices: Collection[str], *, scored: bool, **first: Json) -> Json:
     """The JSON Schema of a judge's reply. The reason comes first, and its limit stops a model that loops."""
     fields: dict[str, Json] = {**first, "reason": {"type": "string", "maxLength": _LONGEST_REASON}}

@@ -20,12 +20,20 @@ from orceval_nb.gates.evidence import (
     rejection_reason,
     rows_on,
 )
-from orceval_nb.gates.gate import UNWEAKENED, Finding, Gate, Unconfirmed, findings, regression_finding
+from orceval_nb.gates.gate import (
+    KEPT_RUNS,
+    UNWEAKENED,
+    Finding,
+    Gate,
+    Unconfirmed,
+    findings,
+    regression_finding,
+)
 from orceval_nb.gates.promotions import Promotion, PromotionLog, Version
 from orceval_nb.gates.regression import Evidence, PooledComparison
 from orceval_nb.gates.scores import fallen_cases, pooled_readings
 from orceval_nb.gates.weakening import Weakening, described, weakened_cases
-from orceval_nb.gates.withdrawals import withdrawals
+from orceval_nb.gates.withdrawals import Withdrawal, unexplained, withdrawals
 from orceval_nb.library.datasets import Datasets
 from orceval_nb.library.flows import Flows
 from orceval_nb.store import Store, StoredRun
@@ -67,6 +75,7 @@ class GateCheck:
         self.unconfirmed: dict[str, Unconfirmed] = {}
         withdrawn = withdrawals(store, flow)
         self._set_aside = {event.run_id for event in withdrawn if event.action == "set aside"}
+        self._unexplained = unexplained(withdrawn)
         self._every_run = store.runs()
         # One of another version matters too, since it may be the baseline or show that a case regressed.
         since = self._events[-1].at if self._events else None
@@ -87,6 +96,7 @@ class GateCheck:
             current_key = Datasets(self._store)[pin.dataset].key if pin.dataset else pin.cases_key
             self.cases_keys[name] = current_key
             yield from self._weakening(name, pin, current_key)
+            yield from self._deletions(name, pin, current_key)
             run = self._latest(gate, pin, runs, current_key)
         except NotFound as lack:
             yield Finding(name, "evidence", False, str(lack))
@@ -97,6 +107,27 @@ class GateCheck:
         yield from findings(gate, run, *pool)
         if gate.no_regression and self._standing:
             yield from self._regression(gate, pin, runs, run, pool)
+
+    def _deletions(self, name: str, pin: Pin, current_key: str) -> Iterator[Finding]:
+        """Ask for a reason if a run that might have blocked this version was deleted without one."""
+        there = self._standing[-1] if self._standing else None
+        identity = self._hash(self.version) or self.version
+        excused = [each.at for each in self._standing if each.version == self.version and each.reason]
+        # A failure of any version could have shown that a case had regressed before it was edited.
+        was_edited = current_key != (there.cases_keys.get(name) if there else pin.cases_key)
+
+        def matters(event: Withdrawal) -> bool:
+            if any(at > event.at for at in excused):
+                return False
+            if there and event.label == f"{name} v{there.evidence.get(name)}":
+                return True
+            is_own = event.run_id is None or identity in (event.target_hash, event.target_version)
+            return event.had_failures and (is_own or bool(was_edited and there and event.at > there.at))
+
+        if deleted := [event.label for event in self._unexplained if matters(event)]:
+            detail = f"{listed(deleted)} had failures or was the baseline, and was deleted with no reason. "
+            detail += f"The reason: {self._reason}" if self._reason else "Promote with a reason."
+            yield Finding(name, KEPT_RUNS, bool(self._reason), detail)
 
     def _settled_at(self, evaluation: str, run: StoredRun) -> datetime | None:
         """When this version last entered this environment, on evidence or for a reason, before `run`."""

@@ -14,7 +14,7 @@ from orceval_nb.gates.check import GateCheck, exact_version
 from orceval_nb.gates.evidence import Pin
 from orceval_nb.gates.gate import Gate, GateResult
 from orceval_nb.gates.promotions import Promotion, PromotionLog, Version, log_table
-from orceval_nb.gates.withdrawals import Withdrawal, log_withdrawal
+from orceval_nb.gates.withdrawals import Withdrawal, log_withdrawal, withdrawals
 from orceval_nb.library.flows import DRAFT, Flows
 from orceval_nb.store import Entry, Store, StoredRun
 from orceval_nb.store.files import Damaged
@@ -169,20 +169,45 @@ class Gates:
             raise Error(f"{run.label} holds recorded outputs, which are no evidence at a gate anyway.")
         log_withdrawal(self._store, Withdrawal.of(run, "set aside", reason))
 
-    def delete_run(self, name: str, version: int) -> None:
+    def reason_set_aside(self, run: StoredRun) -> str | None:
+        """Why a run was set aside, if it was."""
+        events = withdrawals(self._store, flow) if (flow := run.manifest.target_name) else []
+        return next((each.reason for each in reversed(events) if each.run_id == run.manifest.id), None)
+
+    def is_evidence(self, run: StoredRun) -> bool:
+        """Whether a run's rows could count at some gate."""
+        return run.manifest.target_name in self._catalog.names() and not run.manifest.overrides.in_use
+
+    def rename_runs(self, name: str, new_name: str) -> None:
+        """Rename an evaluation, unless a gate or a promotion knows it by its name."""
+        for entry in self._catalog.latest():
+            gated = [where for where, place in _environments(entry).items() if name in place.gates]
+            events = PromotionLog(self._store, entry.name).events()
+            if places := gated or [event.environment for event in events if name in event.evidence]:
+                raise Error(
+                    f"{name!r} {'gates' if gated else 'has let'} {entry.name!r} into {places[0]!r}, so it "
+                    "keeps its name. Run it again under the new one, and gate on that."
+                )
+        self._store.rename_runs(name, new_name)
+
+    def delete_run(self, name: str, version: int, reason: str | None = None) -> None:
         """Remove a run for good, and log that if it could have been evidence."""
+        if reason is not None:
+            _check_reason(reason, 'reason is text, for the log: reason="it ran on a broken index".')
         # A gate may be waiting to pin this very run.
         for flow in self._catalog.names():
             self._catalog.update(flow, lambda entry: msgspec.to_builtins(self._pinned(entry)))
         try:
             run = self._store.run(name, version)
-            is_evidence = (
-                run.manifest.target_name in self._catalog.names() and not run.manifest.overrides.in_use
-            )
-            events = [Withdrawal.of(run, "deleted")] if is_evidence else []
+            events = [Withdrawal.of(run, "deleted", reason)] if self.is_evidence(run) else []
         except Damaged:
             flows = self.table_pl.filter(evaluation=name)["flow"].unique() if self._catalog.names() else ()
-            events = [Withdrawal(flow=flow, action="deleted", label=f"{name} v{version}") for flow in flows]
+            events = [
+                Withdrawal(
+                    flow=flow, action="deleted", label=f"{name} v{version}", reason=reason, had_failures=True
+                )
+                for flow in flows
+            ]
         self._store.delete_run(name, version)
         for event in events:
             log_withdrawal(self._store, event)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from orceval_nb.store import StoredRun
 
 UNWEAKENED = "unweakened cases"
+KEPT_RUNS = "no deleted evidence"
 
 
 class Gate(Model):
@@ -115,8 +116,9 @@ class GateResult:
 
     @property
     def needs_only_reason(self) -> bool:
-        """Whether all that blocks it is a weakened case, which `reason=` answers."""
-        return {finding.requirement for finding in self.findings if not finding.passed} == {UNWEAKENED}
+        """Whether all that blocks it is a weakened case or a deleted run, which `reason=` answers."""
+        unmet = {finding.requirement for finding in self.findings if not finding.passed}
+        return bool(unmet) and unmet <= {UNWEAKENED, KEPT_RUNS}
 
     def __bool__(self) -> bool:
         return self.passed

@@ -1,5 +1,6 @@
 """The log of runs that were set aside or deleted, and so are no longer evidence."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, Self
 
@@ -22,6 +23,8 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
     target_hash: str | None = None
     target_version: int | str | None = None
     reason: str | None = None
+    had_failures: bool = False
+    """Whether a deleted run had a row that did not pass, or was too damaged to say."""
 
     @classmethod
     def of(cls, run: StoredRun, action: Action, reason: str | None = None) -> Self:
@@ -35,6 +38,7 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
             target_hash=manifest.target_hash,
             target_version=manifest.target_version,
             reason=reason,
+            had_failures=action == "deleted" and run.totals.passed < run.totals.rows,
         )
 
     def __str__(self) -> str:
@@ -44,6 +48,12 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
 def withdrawals(store: Store, flow: str) -> list[Withdrawal]:
     """A flow's withdrawals, oldest first."""
     return [msgspec.convert(entry.body, Withdrawal) for entry in store.catalog("withdrawals").history(flow)]
+
+
+def unexplained(events: Sequence[Withdrawal]) -> list[Withdrawal]:
+    """The deletions for which no reason was ever given."""
+    explained = {event.run_id or event.label for event in events if event.reason}
+    return [event for event in events if (event.run_id or event.label) not in explained]
 
 
 def log_withdrawal(store: Store, event: Withdrawal) -> None:

@@ -22,7 +22,10 @@ _SCHEMA: Final[dict[str, Any]] = {
     "check": pl.String,
     "reviewer": pl.String,
     "labelled_at": pl.Datetime("us", "UTC"),
+    "after_verdict": pl.Boolean,
 }
+_SEEN: Final = "seen"
+"""In place of a label, it logs that a reviewer was shown an output's verdicts."""
 
 
 class Labels:
@@ -61,6 +64,12 @@ class Labels:
             records = [record for record in records if record.get("label") not in (None, "", ABSENT)]
         self._add(run, records)
 
+    def note_seen(self, run: StoredRun, case_id: str, repeat: int) -> None:
+        """Log that the reviewer has seen a row's verdicts, which marks the labels that they change later."""
+        keys = _keyed(run, (pl.col("case_id") == case_id) & (pl.col("repeat") == repeat))["key"].drop_nulls()
+        for key in keys:
+            self._log.put(run.manifest.name, {key: [_SEEN, "", None, self._reviewer]})
+
     def _add(self, run: StoredRun, records: list[dict[str, Json]]) -> None:
         ids = [str(record.get("case_id")) for record in records]
         rows = _keyed(run, pl.col("case_id").is_in(ids))
@@ -92,14 +101,25 @@ class Labels:
             self._log.put(run.manifest.name, changes)
 
     def of(self, run: StoredRun) -> pl.DataFrame:
-        """The run's labelled rows: case_id, repeat, label, note, check, reviewer and labelled_at."""
+        """The run's labelled rows: case_id, repeat, label, note, check, reviewer and labelled_at.
+
+        `after_verdict` marks one that was given, or changed, once its reviewer had seen the verdict.
+        """
         latest: dict[tuple[str, str | None, str | None], tuple[object, ...]] = {}
+        seen: set[tuple[str, str | None]] = set()
+        blind: dict[tuple[str, str | None, str | None], str | None] = {}
         for entry in self._log.history(run.manifest.name):
             for name, (label, note, *named) in entry.body.items():
                 # Release 0.1.0 named no check or reviewer, and let any later label replace its own.
                 key, (check, reviewer) = name.split()[0], named or (None, None)
+                if label == _SEEN:
+                    seen.add((key, reviewer))
+                    continue
+                whose = key, check, reviewer
+                if (key, reviewer) not in seen:
+                    blind[whose] = label
                 latest.pop((key, check, None), None)
-                latest[key, check, reviewer] = (key, label, note, check, reviewer, entry.created_at)
+                latest[whose] = key, label, note, check, reviewer, entry.created_at, label != blind.get(whose)
         labels = pl.DataFrame(list(latest.values()), _SCHEMA, orient="row").drop_nulls("label")
         rows = _keyed(run, pl.lit(bool(latest)))
         return rows.join(labels, on="key", maintain_order="left_right").drop("key")

@@ -242,7 +242,7 @@ class _PairwiseJob(Job):
 
     def cancel(self) -> None:
         """Stop the calls in flight, and keep the answers so far."""
-        background.start(self._stop("It was cancelled."))
+        background.start(self._stop(self.cancel_reason))
 
     async def _stop(self, reason: str) -> None:
         self.reason = self.reason or reason

@@ -60,6 +60,8 @@ class JudgeReport:
         rows = rows.with_columns(label=pl.when(~pl.col("case_id").is_in(picked)).then("label"))
         labelled = self._sample = rows.drop_nulls(["label", "verdict"]).sort("position", "repeat")
         labelled = labelled.with_columns(weight=_WEIGHT)
+        self.after_verdict = int(labelled["after_verdict"].sum())
+        """How many of the labels that count were given, or changed, in sight of the verdict."""
         agrees, passes = pl.col("verdict") == pl.col("label"), pl.col("label") == "pass"
         self.labelled: int = labelled["case_id"].n_unique()
         """How many cases have a labelled row that the judge was asked about."""
@@ -111,6 +113,9 @@ class JudgeReport:
         if self.hand_picked:
             picked = counted(self.hand_picked, "labelled case")
             text += f" It leaves out {picked} beyond the random sample, which run.review() adds to."
+        if self.after_verdict:
+            swayed = counted(self.after_verdict, "label")
+            text += f" It counts {swayed} given after the verdict was seen, which can overstate agreement."
         if self._unnamed:
             text += f" It counts {counted(self._unnamed, 'label')} of the whole output, as other judges do."
         return text

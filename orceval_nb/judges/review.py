@@ -10,8 +10,9 @@ from orceval_nb.cases import Case
 from orceval_nb.core.errors import Error, listed, not_found
 from orceval_nb.core.values import fingerprint
 from orceval_nb.evaluators import Judge, from_spec
+from orceval_nb.evaluators.judging import section_in
 from orceval_nb.evaluators.naming import unique_names
-from orceval_nb.store import StoredRun
+from orceval_nb.store import Row, StoredRun
 
 _SMALLEST_SAMPLE: Final = 20
 
@@ -44,6 +45,13 @@ def judge_of(run: StoredRun, case: Case, check: str | None) -> Judge | None:
     given = [*shared, *case.metrics]
     found = dict(zip(unique_names(given), given, strict=True)).get(check or "")
     return found if isinstance(found, Judge) else None
+
+
+def context_given(row: Row, check: str | None) -> str | None:
+    """The documents or policy that a judge was sent for a row, if its messages were kept."""
+    sent = (call.messages[-1] for call in row.grade.model_calls if call.evaluator == check and call.messages)
+    found = (section_in(each.get("content"), name) for each in sent for name in ("context", "policy"))
+    return next(filter(None, found), None)
 
 
 def verdict_of(check: str) -> pl.Expr:

@@ -118,6 +118,26 @@ class RunInfo(RunWork):
         return self.stored.manifest.parent if self.stored.manifest.retried else None
 
     @property
+    def exists(self) -> bool:
+        """Whether it is still in the workspace under this name."""
+        return self.stored.exists
+
+    @property
+    def is_evidence(self) -> bool:
+        """Whether its flow has gates, at which its rows could count."""
+        return self.context.gates.is_evidence(self.stored) and self.reason_set_aside is None
+
+    @property
+    def reason_set_aside(self) -> str | None:
+        """Why it was set aside, if it was."""
+        return self.context.gates.reason_set_aside(self.stored)
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether it lacks rows that `resume` can make. One whose code changed as it ran cannot go on."""
+        return self.status in ("stopped", "interrupted") and not self.stored.mixed
+
+    @property
     def planned(self) -> int:
         """How many rows it set out to make."""
         return self.stored.manifest.planned

@@ -7,36 +7,28 @@ import polars as pl
 
 from orceval_nb.analysis.counts import is_own_failure
 from orceval_nb.cases import Case, Source
-from orceval_nb.core.errors import Error, NotFound, listed
+from orceval_nb.core.errors import Error
 from orceval_nb.core.frames import AsPandas
-from orceval_nb.core.references import refuse_lost
-from orceval_nb.core.values import ABSENT, Absent, fingerprint
-from orceval_nb.judges.labels import Labels
-from orceval_nb.judges.review import judge_of, judges_of, next_rows
-from orceval_nb.library.datasets import Dataset
+from orceval_nb.core.values import ABSENT, Absent
 from orceval_nb.results.display import Displayed
-from orceval_nb.results.tables import Results
+from orceval_nb.results.reviewing import Reviewable
 from orceval_nb.running import replan
 from orceval_nb.running.publishing import target_to_publish
 from orceval_nb.running.stopping import baseline_of
-from orceval_nb.store import Row, StoredRun
+from orceval_nb.store import StoredRun
 from orceval_nb.store.listing import table_of
 from orceval_nb.targets import Flow
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from orceval_nb.analysis.explain.explanation import Explanation
     from orceval_nb.gates.gate import Finding, Gate
     from orceval_nb.judges.pairwise import Pairwise
-    from orceval_nb.judges.report import JudgeReport
     from orceval_nb.results.diff import Diff
-    from orceval_nb.results.execution import Execution
     from orceval_nb.results.view import RunView
     from orceval_nb.views.plotting import Figure
 
 
-class Run(Results, Displayed):
+class Run(Reviewable, Displayed):
     """One numbered version of an evaluation. It shows itself in a notebook.
 
     Calls that start work wait for it, unless they are given `wait=False`. Interrupting the cell stops the
@@ -45,7 +37,6 @@ class Run(Results, Displayed):
 
     trend = AsPandas("Every version's pass rate, scores, cost and latency over time, with 95% intervals.")
     failures = AsPandas("The cases that did not pass, grouped by their likely cause.")
-    labels = AsPandas("The labels that people have given to its rows.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.id == self.id
@@ -100,12 +91,13 @@ class Run(Results, Displayed):
         """The next version: this one's rows, with the errors tried again. This one is kept as it is.
 
         A row whose grading failed is only graded again. A live row in which a tool that writes ran, or
-        was cut off, stays an Error, unless `outcome_unknown` says that it is safe to run again.
+        was cut off, stays an Error, unless `outcome_unknown` says that it is safe to run again. If no row
+        can be tried again, no version is made, and this one is returned.
         """
         if self.status == "done" and not self.totals.errors:
             return self
         plan = replan.plan_retry(self.context, self.stored, outcome_unknown=outcome_unknown)
-        return Run.of_plan(self.context, plan, wait)
+        return Run.of_plan(self.context, plan, wait) if plan else self
 
     def publish(self) -> Flow:
         """Publish its target as it ran, overrides written in. A run of that version can then pass a gate."""
@@ -117,9 +109,18 @@ class Run(Results, Displayed):
         """Keep this run, but no longer as evidence at a gate. Its notes and the log show the reason."""
         self.context.gates.set_aside(self.stored, reason)
 
-    def delete(self) -> None:
-        """Remove this run for good. Its number is not used again. If its flow has gates, that is logged."""
-        self.context.delete_run(self.name, self.version)
+    def delete(self, reason: str | None = None) -> None:
+        """Remove this run for good. Its number is not used again. If its flow has gates, that is logged.
+
+        A gate at which its failures counted stays blocked until a reason is given, here or on promoting.
+        """
+        self.context.delete_run(self.name, self.version, reason)
+
+    def rename(self, name: str) -> "Run":
+        """Rename its evaluation, with every version, side run and label, and give this run back."""
+        self.context.rename_runs(self.name, name)
+        self.stored = self.context.store.run(name, self.version)
+        return self
 
     @property
     def versions(self) -> list["Run"]:
@@ -136,6 +137,15 @@ class Run(Results, Displayed):
         """The version before this one, if there is any."""
         earlier = [version for version in self.stored.versions if version < self.version]
         return Run(self.context, self.context.store.run(self.name, earlier[-1])) if earlier else None
+
+    @property
+    def previous_window(self) -> "Run | None":
+        """For a run of `ws.score`: the latest grading of the window that closed before its own."""
+        if (own := self.window) is None:
+            return None
+        ends = {run: run.window.last_closed_at for run in self.versions if run.window}
+        earlier = [run for run, end in ends.items() if end < own.last_closed_at]
+        return max(earlier, key=lambda run: (ends[run], run.version), default=None)
 
     @property
     def stop_baseline(self) -> "Run | None":
@@ -248,113 +258,11 @@ class Run(Results, Displayed):
 
         return failures(self.stored, self._earlier())
 
-    def row(self, case_id: str, repeat: int = 1) -> Row:
-        """One row whole: its `trace` and its `grade`."""
-        rows = {row.repeat: row for row in self.stored.rows_of(case_id)}
-        if repeat not in rows:
-            raise NotFound(f"The case {case_id!r} has no repeat {repeat!r}. Its repeats are {listed(rows)}.")
-        return rows[repeat]
-
-    def execution(self, case_id: str, repeat: int = 1) -> "Execution":
-        """The execution behind a row, from the run's own tables."""
-        from orceval_nb.results.execution import Execution
-
-        return Execution(self.row(case_id, repeat).trace)
-
-    @property
-    def dataset(self) -> Dataset:
-        """The latest version of the run's dataset."""
-        name = self.dataset_name
-        if name is None:
-            raise Error(f"{self.title} ran on cases that have no name. Store them with ws.datasets.add.")
-        return self.context.datasets[name]
-
-    def accept(self, case_id: str, repeat: int = 1) -> Dataset:
-        """Make a row's output its case's expectation, in a new version of the dataset."""
-        row, dataset = self.row(case_id, repeat), self.dataset
-        if row.grade.actual_output is ABSENT:
-            raise Error(f"The case {case_id!r} has no output to accept: {row.grade.error}")
-        if fingerprint(dataset[row.case_id].input) != fingerprint(self.case(case_id).input):
-            raise Error(f"The input of {case_id!r} has changed since {self.title}. Run it again first.")
-        same = (pl.col("case_id") == row.case_id) & (pl.col("repeat") == repeat)
-        [row] = self.stored.rows(same, with_keys=True)
-        refuse_lost(row.grade.actual_output, f"The output of {case_id!r}")
-        dataset.edit(row.case_id, expected=row.grade.actual_output)
-        return dataset
-
-    def split(self, case_id: str) -> Dataset:
-        """Split a case that checks several things into a case for each, in a new version of the dataset."""
-        dataset = self.dataset
-        dataset.split(str(case_id))
-        return dataset
-
-    def disable(self, case_id: str) -> Dataset:
-        """Leave a case out of later runs, in a new version of the dataset."""
-        dataset = self.dataset
-        dataset.disable(str(case_id))
-        return dataset
-
     def repeat(self, case_id: str, times: int = 10, *, live: bool = False, wait: bool = True) -> "Run":
         """Run one case several times exactly as here, to see if it is flaky. It makes a side run."""
         case = self.case(case_id)
         plan = replan.plan_rerun(self.context, self.stored, [str(case.id)], times, "repeat", live)
         return Run.of_plan(self.context, plan, wait)
-
-    def label(
-        self,
-        case_id: Any,
-        label: str | None = "",
-        repeat: int = 1,
-        note: str = "",
-        *,
-        check: str | None = None,
-        reviewer: str | None = None,
-        header: int | None = None,
-        ignore: str | list[str] | None = None,
-    ) -> None:
-        """Record a person's "pass" or "fail" on a row, to measure a judge against. None takes it away.
-
-        `check` is the evaluator that it is about, and `reviewer` is by default your login name.
-        For many rows, give just `{case_id: label}`, or a file or frame with case_id and label.
-        `header` and `ignore` read the file as in `datasets.add`.
-        """
-        labels = Labels(self.context.store, check, reviewer)
-        if label == "":
-            labels.set_many(self.stored, case_id, header=header, ignore=ignore)
-        else:
-            labels.set(self.stored, case_id, label, repeat, note)
-
-    @property
-    def labels_pl(self) -> pl.DataFrame:
-        """The polars form of `labels`."""
-        return Labels(self.context.store).of(self.stored)
-
-    @property
-    def judge_names(self) -> list[str]:
-        """The judges that gave a verdict, as `check=` names them."""
-        return judges_of(self.stored)
-
-    def rubric(self, case_id: str, check: str | None) -> str | None:
-        """What the judge of that name was asked of a case, or None if no judge has the name."""
-        judge = judge_of(self.stored, self.case(case_id), check)
-        return judge.rubric_text if judge else None
-
-    def review_pl(self, n: int = 50, check: str | None = None, reviewer: str | None = None) -> pl.DataFrame:
-        """The polars form of `review`."""
-        return next_rows(self.stored, self.labels_pl, n, check, reviewer)
-
-    def review(self, n: int = 50, check: str | None = None, reviewer: str | None = None) -> "pd.DataFrame":
-        """The rows to label next: a random sample, without their verdicts. Fill in `label` for `run.label`.
-
-        It leaves out the cases that anyone has labelled, or with `reviewer`, those that this person has.
-        """
-        return self.review_pl(n, check, reviewer).to_pandas()
-
-    def judge_report(self, evaluator: str | None = None) -> "JudgeReport":
-        """How well a judge agrees with the run's labels, and the pass rate corrected for its errors."""
-        from orceval_nb.judges.report import JudgeReport
-
-        return JudgeReport(self.stored, self.labels_pl, evaluator)
 
     def pairwise(self, baseline: "Run", rubric: str, *, model: str, **settings: Any) -> "Pairwise":
         """Ask a model whether this run's output or the baseline's is better, in both orders.

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import polars as pl
+from msgspec import structs
 
 from orceval_nb.analysis import summary
 from orceval_nb.analysis.fields import field_table
@@ -10,8 +11,11 @@ from orceval_nb.analysis.scores.summary import run_scores, score_table, with_sco
 from orceval_nb.cases import Case
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.values import loads
+from orceval_nb.llm.demo_models import PROVIDER
 from orceval_nb.results.info import RunInfo
 from orceval_nb.running.context import Context
+from orceval_nb.running.retrying import Retriable, held_back
+from orceval_nb.running.writes import WriteRecord
 from orceval_nb.store import StoredRun
 from orceval_nb.store.manifest import Totals
 from orceval_nb.store.model_calls import table_of_calls
@@ -61,6 +65,22 @@ class Results(RunInfo):
         totals = summary.summarize(self.stored)
         self._final_summary = totals if is_final else None
         return totals
+
+    @property
+    def retriable(self) -> Retriable:
+        """The errored rows that `retry_errors` would have `executed` or `regraded`, and those `held_back`."""
+        record = WriteRecord(self.context.store, structs.replace(self.stored.manifest, repeats_writes=False))
+        return Retriable.of(self.stored, held_back(self.stored, record, released=False))
+
+    @property
+    def paid_models(self) -> list[str]:
+        """The models that it names or was seen to call, its judges' too, but for the stand-ins."""
+        called = self.stored.scan().select(pl.col("model_calls").explode().struct.field("model").unique())
+        models = {*called.collect()["model"], *(getattr(each, "model", None) for each in self.evaluators)}
+        models |= set(self.target.models().values() if self.target else ())
+        return sorted(
+            each for each in models if isinstance(each, str) and not each.startswith(f"{PROVIDER}/")
+        )
 
     def case(self, case_id: str) -> Case:
         """One case as the run saw it."""

@@ -8,12 +8,14 @@ from markupsafe import Markup
 
 from orceval_nb.analysis.explain.explanation import Explanation
 from orceval_nb.analysis.summary import Summary
+from orceval_nb.cases import Case
 from orceval_nb.results.tables import Results
-from orceval_nb.store import StoredRun
+from orceval_nb.store import Row, StoredRun
 from orceval_nb.views import fields, runs, scores
 from orceval_nb.views.blocks import Banner, Chips, Table
+from orceval_nb.views.markup import stack
 from orceval_nb.views.pages.run import RunPage, origin_of
-from orceval_nb.views.rows import row_detail
+from orceval_nb.views.rows import row_detail, row_evidence, row_header
 
 if TYPE_CHECKING:
     from orceval_nb.views.plotting import Figure
@@ -39,8 +41,8 @@ class RunView(RunPage):
         return runs.unfinished(self.run, self.summary)
 
     def checks(self) -> Chips:
-        """What the rows were checked for."""
-        return runs.checks(self.run)
+        """What was run, on which cases, and what the rows were checked for."""
+        return Chips({**runs.subject(self.run).groups, **runs.checks(self.run).groups})
 
     def breakdown(self) -> list[Table]:
         """The tables of scores, by field, by tag and by label, where the run has any."""
@@ -56,8 +58,19 @@ class RunView(RunPage):
         """One row in detail."""
         return row_detail(self.run, case_id, repeat, explanation)
 
-    def trend(self, most: int) -> "Figure | None":
-        """A chart of the pass rate over the latest `most` versions of the evaluation."""
-        from orceval_nb.views.charts import trend_chart
+    def evidence(self, row: Row, case: Case, explanation: Explanation | None = None) -> Markup:
+        """A row that has been read, in detail but for its model calls, which may be hundreds."""
+        detail = row_evidence(self.run, row, case, explanation, with_model_calls=False)
+        return stack([row_header(self.run, row, case), detail])
 
-        return trend_chart(self._results.context.store.runs(self._results.name)[-most:])
+    def trends(self, most: int) -> list["Figure"]:
+        """Charts of the pass rate and the scores over the latest `most` versions, or windows of time."""
+        from orceval_nb.analysis.trend import trend_table
+        from orceval_nb.views.charts import trend_chart
+        from orceval_nb.views.score_charts import score_trends
+        from orceval_nb.views.trends import time_charts
+
+        versions = self._results.context.store.runs(self._results.name)[-most:]
+        if self.run.manifest.window:
+            return time_charts(trend_table(versions))
+        return list(filter(None, [trend_chart(versions), *score_trends(versions)]))

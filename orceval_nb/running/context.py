@@ -1,6 +1,7 @@
 """One open workspace: its parts, and the jobs that this process has going in it."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -13,11 +14,15 @@ from orceval_nb.gates.environments import GatedFlows, Gates
 from orceval_nb.library.datasets import Datasets
 from orceval_nb.library.evaluators import Evaluators
 from orceval_nb.library.prices import Prices
+from orceval_nb.running.accounts import ledger_id
 from orceval_nb.store import Store, StoredRun
+from orceval_nb.store.files import Damaged
 from orceval_nb.targets import Target
 from orceval_nb.temporal.engine import Engine
 
 POLL_SECONDS = 0.2
+CANCELLED = "It was cancelled."
+INTERRUPTED = "Its cell or command was interrupted, by hand or by a kernel's restart."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Job(ABC):
     """The rows of that run so far, saved or not."""
     advice: tuple[str, str] | None = None
     """If it starts runs of its own: their name, and how to finish them all."""
+    cancel_reason = CANCELLED
+    """What it is to say of itself, should it be cancelled."""
 
     @property
     def pace(self) -> str | None:
@@ -65,11 +72,13 @@ def going(jobs: Iterable[Job]) -> list[Job]:
     return [job for job in jobs if not job.ended.done()]
 
 
-def stop(jobs: Callable[[], Iterable[Job]]) -> list[Job]:
+def stop(jobs: Callable[[], Iterable[Job]], reason: str = CANCELLED) -> list[Job]:
     """Cancel jobs, with any that they start meanwhile, wait for them to end, and return them."""
     stopped: dict[Job, None] = {}
     with interrupts.held():
         while left := going(jobs()):
+            for job in left:  # First, since one job may cancel another.
+                job.cancel_reason = reason
             for job in left:
                 job.cancel()
             stopped |= dict.fromkeys(left)
@@ -101,17 +110,33 @@ class Context:
         """Whether this process has any job going in it."""
         return bool(going(list(self.jobs.values())))
 
-    def stop_jobs(self) -> list[Job]:
+    def stop_jobs(self, reason: str = "Its workspace was closed.") -> list[Job]:
         """Stop all that this process has going in it."""
-        return stop(lambda: list(self.jobs.values()))
+        return stop(lambda: list(self.jobs.values()), reason)
 
     def close(self) -> None:
         """Stop this process's runs, and let go of the server."""
         self.stop_jobs()
         background.wait(self.engine.close())
 
-    def delete_run(self, name: str, version: int) -> None:
-        """Remove a run for good."""
+    def delete_run(self, name: str, version: int, reason: str | None = None) -> None:
+        """Remove a run for good, and its ledger once no other run draws on that."""
         if version is None:
             raise Error(f"Say which version of {name!r} to delete.")
-        self.gates.delete_run(name, version)
+        ledger = None
+        with contextlib.suppress(Damaged):
+            ledger = ledger_id(self.store.run(name, version).manifest)
+        self.gates.delete_run(name, version, reason)
+        self._forget_gone_runs()
+        if ledger and all(ledger_id(run.manifest) != ledger for run in self.store.runs()):
+            self.store.delete_ledger(ledger)
+
+    def rename_runs(self, name: str, new_name: str) -> None:
+        """Give an evaluation another name."""
+        self.gates.rename_runs(name, new_name)
+        self._forget_gone_runs()
+
+    def _forget_gone_runs(self) -> None:
+        for key, job in self.jobs.copy().items():
+            if job.run and not job.run.exists:
+                self.jobs.pop(key, None)

@@ -18,7 +18,7 @@ from orceval_nb.functions import CodeChanged
 from orceval_nb.llm.paying import OverBudget
 from orceval_nb.llm.reuse import RowCalls, SharedCalls
 from orceval_nb.running.accounts import Account
-from orceval_nb.running.context import Context, Job, as_error
+from orceval_nb.running.context import INTERRUPTED, Context, Job, as_error
 from orceval_nb.running.executing import RowExecutor
 from orceval_nb.running.ledger import Tab
 from orceval_nb.running.metering import add_reported
@@ -98,7 +98,7 @@ class RunJob(Job):
         background.start(self._cancel())
 
     async def _cancel(self) -> None:
-        self._stop("stopped", "It was cancelled.")
+        self._stop("stopped", self.cancel_reason)
 
     def _stop(self, status: RunStatus, reason: str) -> None:
         if not self._cancelled:
@@ -205,7 +205,7 @@ class RunJob(Job):
                     await asyncio.sleep(0)
                     self._turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
         except KeyboardInterrupt:  # From polars, which raises it in every thread that is in a query.
-            await self._cancel()
+            self._stop("stopped", INTERRUPTED)
         except Exception as fault:
             if not self._cancelled:
                 self._break(fault)

@@ -116,7 +116,7 @@ def _on_ledger(plan: Plan, pool: Pool) -> Manifest:
 def _stop_at_exit() -> None:
     for context, process_id in list(_at_work.items()):
         if process_id == os.getpid():
-            say_stopped(context.stop_jobs())
+            say_stopped(context.stop_jobs("Its process ended, as when a kernel restarts."))
 
 
 # By the time of `atexit`, the threads that save rows refuse work.

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import polars as pl
 from msgspec import structs
 
 from orceval_nb.cases import Case, Source
@@ -30,9 +29,10 @@ from orceval_nb.running.plan import (
     plan_evaluation,
     units_of,
 )
+from orceval_nb.running.retrying import Retriable, held_back, retry_units
 from orceval_nb.running.stopping import StopSettings
-from orceval_nb.running.writes import WriteRecord, first_id, stored_row_may_have_written
-from orceval_nb.store import Row, StoredRun
+from orceval_nb.running.writes import WriteRecord, first_id
+from orceval_nb.store import StoredRun
 from orceval_nb.store.manifest import Purpose, Selection
 from orceval_nb.store.outputs import read_outputs
 from orceval_nb.targets import Target, as_target, target_from_spec
@@ -222,8 +222,8 @@ def plan_resume(context: Context, run: StoredRun, target: object = None, evaluat
         parent = context.store.run(manifest.name, manifest.parent)
         if manifest.retried:
             # The record is left to the job, which can tell this run's own writes and read their results.
-            is_held = _is_held(parent, None, released=manifest.repeats_writes)
-            units = functools.partial(_retry_units, parent, is_held)
+            is_held = held_back(parent, None, released=manifest.repeats_writes)
+            units = functools.partial(retry_units, parent, is_held)
         else:
             units = functools.partial(_regrade_units, parent, run.cases())
     elif manifest.kind == "recorded":
@@ -338,8 +338,8 @@ def _regrade_units(parent: StoredRun, cases: Sequence[Case]) -> Iterator[Unit]:
         yield Unit(position, cases[position], repeat, trace)
 
 
-def plan_retry(context: Context, run: StoredRun, *, outcome_unknown: bool) -> Plan:
-    """Plan a version with the rows of `run`, in which its errors are tried again."""
+def plan_retry(context: Context, run: StoredRun, *, outcome_unknown: bool, warn: bool = True) -> Plan | None:
+    """Plan a version with the rows of `run`, in which its errors are tried again. None if none can be."""
     _require_ended(run)
     if run.status != "done":
         raise Error(f"{run.label} is {run.status}. Resume it first, and then retry its errors.")
@@ -354,46 +354,17 @@ def plan_retry(context: Context, run: StoredRun, *, outcome_unknown: bool) -> Pl
         copies_reuse=run.manifest.has_reuse,
         budget_usd=run.state.budget_usd,
     )
-    record = WriteRecord(context.store, manifest)
-    is_held = _is_held(run, record, released=outcome_unknown)
-    failed = run.rows(pl.col("execution_status") != "completed") if run.manifest.kind == "executed" else ()
-    outcomes = [(row.case_id, is_held(row)) for row in failed]
-    if held := [case_id for case_id, stays in outcomes if stays]:
+    is_held = held_back(run, WriteRecord(context.store, manifest), released=outcome_unknown)
+    rows = Retriable.of(run, is_held)
+    if rows.held_back and warn:
+        cases = listed(dict.fromkeys(case_id for case_id, _ in rows.held_back))
         warnings.warn(
-            f"{counted(len(held), 'row')} of {run.label} will not run again, because a tool that writes "
-            f"ran or may have ({listed(dict.fromkeys(held))}). If it is safe to repeat, call "
+            f"{counted(len(rows.held_back), 'row')} of {run.label} will not run again, because a tool that "
+            f"writes ran or may have ({cases}). If it is safe to repeat, call "
             "retry_errors(outcome_unknown=True).",
             stacklevel=3,
         )
-    plan = _exact_plan(context, run, originals_of(context, run), execute=len(outcomes) > len(held))
-    return dataclasses.replace(plan, manifest=manifest, units=lambda: _retry_units(run, is_held))
-
-
-def _retry_units(parent: StoredRun, is_held: Callable[[Row], bool]) -> Iterator[Unit]:
-    cases = parent.cases()
-    positions = {case.id: position for position, case in enumerate(cases)}
-    for row in parent.rows(with_keys=True):
-        unit = Unit(positions[row.case_id], cases[positions[row.case_id]], row.repeat)
-        if row.grade.status != "error":
-            unit.trace, unit.grade = row.trace, row.grade
-        elif row.trace.status == "completed":
-            unit.trace = row.trace  # Only its grading failed.
-        elif parent.manifest.kind != "executed" or is_held(row):
-            unit.trace, unit.grade = row.trace, row.grade
-            if parent.manifest.kind == "executed":
-                unit.trace = structs.replace(row.trace, may_have_written=True)
-        yield unit
-
-
-def _is_held(run: StoredRun, record: WriteRecord | None, *, released: bool) -> Callable[[Row], bool]:
-    """A predicate for the failed rows that must not run again, because they may have written."""
-    if released or not run.manifest.live:
-        return lambda row: False
-    target = target_from_spec(run.manifest.target or {})
-    positions = {case.id: position for position, case in enumerate(run.cases())}
-
-    @functools.cache  # A mark may be cleared between the planning and the row.
-    def is_marked(case_id: str, repeat: int) -> bool:
-        return record is not None and record.is_marked((positions[case_id], repeat))
-
-    return lambda row: stored_row_may_have_written(row.trace, target) or is_marked(row.case_id, row.repeat)
+    if not (rows.executed or rows.regraded):
+        return None
+    plan = _exact_plan(context, run, originals_of(context, run), execute=bool(rows.executed))
+    return dataclasses.replace(plan, manifest=manifest, units=lambda: retry_units(run, is_held))

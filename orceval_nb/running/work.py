@@ -13,7 +13,7 @@ from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT
 from orceval_nb.running import launch
 from orceval_nb.running.accounts import balance_of
-from orceval_nb.running.context import POLL_SECONDS, Context, Job, going, stop
+from orceval_nb.running.context import INTERRUPTED, POLL_SECONDS, Context, Job, going, stop
 from orceval_nb.running.plan import Plan, RunSettings
 from orceval_nb.running.pool import Budget, Pool
 from orceval_nb.running.replan import plan_resume
@@ -134,7 +134,7 @@ class Work(ABC):
 
     def _interrupt(self) -> None:
         # What another process is doing is left alone.
-        if (stopped := stop(self._jobs)) and self.status != "done":
+        if (stopped := stop(self._jobs, INTERRUPTED)) and self.status != "done":
             self._say_stopped(stopped)
 
     def _say_stopped(self, jobs: list[Job]) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import shutil
 import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,10 +17,11 @@ from orceval_nb.core import blobs
 from orceval_nb.core.errors import Error, NotFound, listed, not_found
 from orceval_nb.core.files import writing
 from orceval_nb.core.values import fingerprint
+from orceval_nb.store import renaming
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.store.files import Damaged, numbers_in, read_json, slug, write_json
+from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slug, write_json
 from orceval_nb.store.lease import LOCK, Lease
 from orceval_nb.store.ledger_file import LedgerFile
 from orceval_nb.store.log import Log
@@ -133,7 +135,7 @@ class Store:
         return Log(self.path / "logs" / slug(name))
 
     def ledger(self, name: str) -> LedgerFile:
-        """What a run, study or batch has spent. It outlasts the deletion of any of their runs."""
+        """What a run, study or batch has spent. It is kept for as long as any of their runs is."""
         return self._ledgers.setdefault(name, LedgerFile(self.path / "ledgers" / slug(name)))
 
     def write_marks(self, name: str, run_id: str) -> WriteMarks:
@@ -160,6 +162,39 @@ class Store:
                         path.unlink()
         finally:
             lock.release()
+
+    def delete_ledger(self, name: str) -> None:
+        """Remove a ledger on which no run draws any more."""
+        self._ledgers.pop(name, None)
+        shutil.rmtree(self.path / "ledgers" / slug(name), ignore_errors=True)
+
+    def rename_runs(self, name: str, new_name: str) -> None:
+        """Give an evaluation another name, with its side runs and its labels."""
+        latest = self.run(name).manifest
+        if latest.purpose != "evaluation":
+            raise Error(f"{name!r} is part of a {latest.purpose}, whose name it has.")
+        if slug(new_name) == slug(name):
+            return
+        renamed = structs.replace(latest, name=new_name)
+        sides = {
+            latest.side_name(each): renamed.side_name(each) for each in ("confirm", "repeat", "forecast")
+        }
+        names = {name: new_name} | {
+            old: new for old, new in sides.items() if len(old) <= MAX_NAME and self.runs(old)
+        }
+        for old, new in names.items():
+            if (self._runs / slug(new)).exists():
+                raise Error(f"An evaluation is, or was, called {new!r}. Choose another name.")
+            for run in self.runs(old):
+                if run.status == "running":
+                    raise Error(f"{run.label} is still running. Wait for it, or cancel it.")
+        labels = self.path / "catalog" / "labels"
+        if (labels / slug(name)).exists():  # Copied first, so that a crash leaves either name with its own.
+            with writing(labels):
+                shutil.copytree(labels / slug(name), labels / slug(new_name), dirs_exist_ok=True)
+        for old, new in names.items():
+            renaming.move(self._runs / slug(old), old, new)
+        shutil.rmtree(labels / slug(name), ignore_errors=True)
 
     def sql(
         self, query: str, parameters: Sequence[object] = (), timeout: float | None = None

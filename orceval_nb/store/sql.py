@@ -16,6 +16,7 @@ from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.store.files import Damaged
 from orceval_nb.store.listing import table_of
+from orceval_nb.store.renaming import names_of
 from orceval_nb.store.stored_run import StoredRun
 from orceval_nb.store.tables import schema_of
 
@@ -133,12 +134,15 @@ def _frame(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
 def _add_tables(database: duckdb.DuckDBPyConnection, sources: SqlSources) -> None:
     runs = sources.runs()
     row_files: list[str] = []
+    renamed: dict[str, str] = {}
     growing = [parts.scan([])]
     datasets = []
     for run in runs:
         try:
             if run.status == "running":
                 growing.append(run.scan())  # It is read now, since a merge may soon remove its files.
+            elif names_of(run.folder.parent):  # Its files have an earlier name.
+                renamed |= {str(part.path): run.manifest.name for part in run.parts()}
             else:
                 row_files += [str(part.path) for part in run.parts()]
         except Damaged as damage:
@@ -167,9 +171,20 @@ def _add_tables(database: duckdb.DuckDBPyConnection, sources: SqlSources) -> Non
                 files, filename="filename" in in_memory, hive_partitioning=False, union_by_name=True
             ).create_view(f"files_of_{view}")
             selects.append(f"FROM files_of_{view}")
+        if renamed and view == "saved_rows":
+            selects.append(_under_new_names(database, renamed))
         database.execute(f"CREATE VIEW {view} AS {' UNION ALL BY NAME '.join(selects)}")
     database.execute(_VIEWS)
-    database.execute("SET allowed_paths = ?", [row_files + case_files])
+    database.execute("SET allowed_paths = ?", [[*row_files, *renamed, *case_files]])
     database.execute(
         "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
     )
+
+
+def _under_new_names(database: duckdb.DuckDBPyConnection, names: dict[str, str]) -> str:
+    """The SELECT of some files of rows, each under the evaluation's name that is given for it."""
+    database.register("new_names", pl.DataFrame({"filename": list(names), "new_name": list(names.values())}))
+    files = database.read_parquet(list(names), filename=True, hive_partitioning=False, union_by_name=True)
+    files.create_view("renamed_files")
+    return """SELECT * EXCLUDE (filename, new_name) REPLACE (new_name AS evaluation)
+        FROM renamed_files JOIN new_names USING (filename)"""

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from orceval_nb.cases.case import Case
-from orceval_nb.core.errors import Error, not_found
+from orceval_nb.core.errors import NotFound, not_found
 from orceval_nb.core.trace import Trace
 from orceval_nb.store import columns, parts
 from orceval_nb.store.case_tables import CaseTables
@@ -17,6 +17,7 @@ from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slu
 from orceval_nb.store.hiding import restored_row
 from orceval_nb.store.lease import Lease
 from orceval_nb.store.manifest import Purpose, RunStatus, State, Totals, read_manifest
+from orceval_nb.store.renaming import as_named_now, names_of
 from orceval_nb.store.rows import Row, RowRecord, grade_of, trace_of
 from orceval_nb.store.tables import records_of
 
@@ -44,10 +45,11 @@ class StoredRun:
 
     def __init__(self, folder: Path, case_tables: CaseTables) -> None:
         self.folder = folder
-        self.manifest = read_manifest(folder / MANIFEST)
+        self.manifest = as_named_now(read_manifest(folder / MANIFEST), folder.parent)
         parts.refuse_mixed(folder, self.manifest.id)
         self.lease = Lease(folder)
         self._case_tables = case_tables
+        self._is_renamed = bool(names_of(folder.parent))
         self._done: State | None = None
 
     @property
@@ -73,12 +75,17 @@ class StoredRun:
         return list(runs_in(self.folder.parent.parent / slug(name), self._case_tables))
 
     @property
+    def exists(self) -> bool:
+        """Whether it is still here, neither deleted nor renamed."""
+        return (self.folder / MANIFEST).exists()
+
+    @property
     def state(self) -> State:
         """The current state. A run that says it is running, but that no process holds, was interrupted."""
+        if not self.exists:
+            raise NotFound(f"{self.label} was {'deleted' if self.folder.exists() else 'renamed'}.")
         if self._done:
             return self._done
-        if not (self.folder / MANIFEST).exists():
-            raise Error(f"{self.label} was deleted.")
         state = self._read_state()
         if state.status == "running":
             with self.lease.if_free() as is_free:
@@ -157,6 +164,13 @@ class StoredRun:
 
     def scan(self) -> pl.LazyFrame:
         """The rows saved so far, in no promised order."""
+        return (
+            self._scan().with_columns(evaluation=pl.lit(self.manifest.name))
+            if self._is_renamed
+            else self._scan()
+        )
+
+    def _scan(self) -> pl.LazyFrame:
         for _ in range(_TRIES - 1):
             try:
                 return parts.scan(self.parts())

@@ -170,10 +170,9 @@ class Study(Work, Displayed):
         """Try the errored rows of its finished runs again. The new versions take the old ones' places."""
         pool = self._pool(budget_usd)
         errored = [run for run in self._runs() if run.status == "done" and run.stored.totals.errors]
-        plans = [
-            (run.context, replan.plan_retry(run.context, run.stored, outcome_unknown=False))
-            for run in errored
-        ]
+        planned = {run: replan.plan_retry(run.context, run.stored, outcome_unknown=False) for run in errored}
+        errored = [run for run in errored if planned[run]]
+        plans = [(run.context, plan) for run, plan in planned.items() if plan]
 
         def replace_runs() -> None:
             retries = [Run(run.context, run.stored) for run in start(plans, pool)]

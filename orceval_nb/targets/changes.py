@@ -49,8 +49,7 @@ def changes(before: Target, after: Target) -> list[Change]:
                 Change(before.name, "removed", "target", None),
                 Change(after.name, "added", None, "target"),
             ]
-        old_spec, new_spec = (spec_of(target, ["reads"]) for target in (before, after))
-        return [*_read_changes(after.name, before, after), *_settings(after.name, old_spec, new_spec)]
+        return list(_workflow_changes(before, after))
     old = {place.id: place for place in before.places()}
     new = {place.id: place for place in with_identities(after, before).places()}
     moved = _moved(old, new)
@@ -64,6 +63,24 @@ def changes(before: Target, after: Target) -> list[Change]:
         found.extend(_within(old[step_id], place))
     removed = [place for step_id, place in old.items() if step_id not in new]
     return found + [Change(place.name, "removed", place.step.kind, None) for place in removed]
+
+
+def _workflow_changes(before: Target, after: Target) -> Iterator[Change]:
+    """The classes and activities that changed, by name, and then the settings."""
+    reads = list(_read_changes(after.name, before, after))
+    old, new = ({each.qualname: each for each in definitions(target)} for target in (before, after))
+    for name in new | old:
+        was, now = old.get(name), new.get(name)
+        if was is None or now is None:
+            yield Change(name, "added" if now else "removed", was and was.noun, now and now.noun)
+        elif isinstance(was, Function) and isinstance(now, Function) and was.source != now.source:
+            yield Change(name, "code", was.source, now.source)
+        elif was.fingerprint != now.fingerprint and not reads:
+            yield Change(name, "code", *(f"fingerprint {each.fingerprint}" for each in (was, now)))
+    yield from reads
+    code = ["activities", "workflows"]
+    settings = (spec_of(target, code) | {"workflow": target.name} for target in (before, after))
+    yield from _settings(after.name, *settings)
 
 
 def _moved(old: dict[str, Place], new: dict[str, Place]) -> set[str]:

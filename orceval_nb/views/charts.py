@@ -9,7 +9,7 @@ from orceval_nb.analysis.summary import summarize
 from orceval_nb.core import wording
 from orceval_nb.core.wording import counted
 from orceval_nb.views.marks import COLOURS, mark_of
-from orceval_nb.views.plotting import INK, Figure, figure, label
+from orceval_nb.views.plotting import INK, RULE, Figure, figure, label
 
 if TYPE_CHECKING:
     from orceval_nb.analysis.compare.comparison import Comparison
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 MOST_POINTS: Final = 1000
 _MOST_LABELLED: Final = 3
-_PLOT_HEIGHT_PX: Final = 160
+_LINE_SHARE: Final = 0.14
+"""Of a plot's height, what one label takes."""
 _LABEL_HEIGHT_PX: Final = 15
 _SYMBOLS: Final = {"pass": "circle", "fail": "x", "error": "triangle-up", "unchecked": "circle-open"}
 _PERCENT_AXIS: Final = {"range": [-2, 102], "ticksuffix": "%", "zeroline": False}
@@ -84,14 +85,15 @@ def row_chart(run: "StoredRun", column: Literal["latency_ms", "cost_usd", "total
             }
         )
     sampled = f" · {len(drawn):,} of {len(known):,} drawn, extremes kept" if len(drawn) < len(known) else ""
+    callouts, top = _callouts(known, written)
     return figure(
         title,
         traces,
-        annotations=_callouts(known, written),
+        annotations=callouts,
         showlegend=True,
         xaxis={"title": {"text": f"Row{sampled}"}, "showgrid": False, "zeroline": False, "tickformat": ",d"}
         | ({"dtick": 1} if known["x"][-1] < 10 else {}),
-        yaxis=axis | {"rangemode": "tozero"},
+        yaxis=axis | ({"range": [-0.05 * top, top]} if callouts else {"rangemode": "tozero"}),
     )
 
 
@@ -116,20 +118,21 @@ def _sample(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(kept).unique("x").sort("x")
 
 
-def _callouts(rows: pl.DataFrame, written: Callable[[float], str]) -> list[dict[str, Any]]:
-    """Labels for the few highest rows beyond Tukey's far fence, each pushed clear of the one above it."""
+def _callouts(rows: pl.DataFrame, written: Callable[[float], str]) -> tuple[list[dict[str, Any]], float]:
+    """Labels for the few highest rows beyond Tukey's far fence, and the top of the axis that holds them.
+
+    Each has a line of its own above every point.
+    """
     low, high = (pl.col("y").quantile(share, "lower") for share in (0.25, 0.75))
     far = rows.filter(pl.col("y") > high + 3 * (high - low), pl.col("y") > 1.5 * pl.col("y").median())
     highest = far.top_k(_MOST_LABELLED, by="y").sort("y", descending=True)
-    notes, free_px = [], 0.0
-    for x, y, case in highest["x", "y", "case_id"].rows():
-        own_px = _PLOT_HEIGHT_PX * (1 - y / highest["y"][0])
-        drop_px = max(0, free_px - own_px)
-        free_px = own_px + drop_px + _LABEL_HEIGHT_PX
-        side = {"xanchor": "right", "ax": -16} if x > rows["x"][-1] / 2 else {"xanchor": "left", "ax": 16}
-        arrow = {"ay": drop_px, "arrowhead": 0, "arrowcolor": INK, "arrowwidth": 1, "standoff": 5}
-        notes.append({"x": x, "y": y, "text": f"{label(case, 24)} · {label(written(y))}"} | side | arrow)
-    return notes
+    notes, top = [], sum(highest["y"][:1]) / (1 - _LINE_SHARE * (len(highest) + 0.5))
+    for line, (x, y, case) in enumerate(highest["x", "y", "case_id"].rows()):
+        side = {"xanchor": "right", "ax": -8} if x > rows["x"][-1] / 2 else {"xanchor": "left", "ax": 8}
+        place = {"x": x, "y": y, "ayref": "y", "ay": top * (1 - _LINE_SHARE * (line + 0.5))}
+        arrow = {"arrowhead": 0, "arrowcolor": RULE, "arrowwidth": 1, "standoff": 5}
+        notes.append({"text": f"{label(case, 24)} · {label(written(y))}"} | place | side | arrow)
+    return notes, top
 
 
 def whiskers(

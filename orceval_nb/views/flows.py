@@ -1,12 +1,12 @@
 """A flow as a diagram, and what differs between two flows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from markupsafe import Markup
 
 from orceval_nb.core import wording
-from orceval_nb.core.values import shown
+from orceval_nb.core.values import Json, shown
 from orceval_nb.core.wording import counted
 from orceval_nb.functions.agents import agent_of
 from orceval_nb.targets import LLM, Agent, Code, Flow, Loop, Step, Subflow, Switch, Target
@@ -16,6 +16,8 @@ from orceval_nb.views.blocks import Folds, Header, Line, Pill, Table
 from orceval_nb.views.diffs import from_difference, side_by_side
 from orceval_nb.views.markup import brief, macro, stack, themed
 from orceval_nb.views.traces import KIND_TONES
+
+_NAMED: Final = ("setting", "reads")
 
 
 class _Node(NamedTuple):
@@ -86,7 +88,20 @@ def flow_changes(changes: Sequence[Change]) -> Folds | None:
     rows: list[Line] = []
     details = []
     for step, what, before, after in changes:
-        sides = [wording.DASH if side is None else brief(side) for side in from_difference(before, after)]
+        name, before, after = _unwrapped(before, after) if what in _NAMED else ("", before, after)
+        sides = [name + _in_words(side) for side in from_difference(before, after)]
         rows.append((Pill(what if what in ("added", "removed") else "changed", what), step, *sides))
         details.append(side_by_side(before, after, ("Before", "After"), ("info", "info")))
     return Folds(Table("What changed in the flow", ("Change", "Step", "Before", "After"), rows), details)
+
+
+def _unwrapped(before: dict[str, Json], after: dict[str, Json]) -> tuple[str, Json, Json]:
+    """A change of `{name: value}` as its name and its two values."""
+    [name] = before
+    return f"{name}: ", before[name], after[name]
+
+
+def _in_words(value: Json) -> str:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        value = ", ".join(value) or None
+    return wording.DASH if value is None else brief(value)

@@ -88,7 +88,7 @@ def combined(charts: Sequence[Figure]) -> Figure:
         whole.update_xaxes(chart.layout.xaxis, **cell)
         whole.update_yaxes(chart.layout.yaxis, **cell)
         for note in chart.layout.annotations:
-            whole.add_annotation(note, **cell)
+            whole.add_annotation(note.to_plotly_json() | {"ayref": f"y{place + 1 if place else ''}"}, **cell)
         heading = {"text": chart.layout.title.text, "font": {"size": 13, "weight": 600}, "showarrow": False}
         corner = {
             "xref": "x domain",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
+from msgspec import structs
 
 from orceval_nb.analysis.tool_calls import paired_calls
 from orceval_nb.cases.case import Case
@@ -33,24 +34,35 @@ def row_detail(
     if repeat not in rows:
         raise NotFound(f"The case {case_id!r} has no repeat {repeat!r}. Its repeats are {listed(rows)}.")
     row, case = rows[repeat], run.case(case_id)
-    trace = row.trace
+    return stack([row_header(run, row, case), row_evidence(run, row, case, explanation)])
+
+
+def row_header(run: StoredRun, row: Row, case: Case) -> Header:
+    """A row's case, result, tags and measures."""
+    trace, repeats = row.trace, run.manifest.repeat
     measures = [wording.duration(trace.latency_ms)] if trace.latency_ms is not None else []
     if trace.usage:
         measures.append(f"{wording.or_unknown(wording.count, trace.total_tokens)} tokens")
         measures.append(f"cost {wording.or_unknown(wording.money, trace.cost_usd)}")
     critical = [Pill("warn", "critical")] if case.critical else []
     labels: list[str | Pill] = [Pill(row.grade.status), *critical, *case.tags]
-    place = f"repeat {repeat} of {len(rows)}" if len(rows) > 1 else ""
-    header = Header(clip(row.case_id, 80), place, labels, wording.joined(*measures), trace.url)
-    return stack([header, row_evidence(run, row, case, explanation)])
+    place = f"repeat {row.repeat} of {repeats}" if repeats > 1 else ""
+    return Header(clip(row.case_id, 80), place, labels, wording.joined(*measures), trace.url)
 
 
 def row_evidence(
-    run: StoredRun, row: Row, case: Case, explanation: "Explanation | None" = None, most_steps: int = 60
+    run: StoredRun,
+    row: Row,
+    case: Case,
+    explanation: "Explanation | None" = None,
+    most_steps: int = 60,
+    *,
+    with_model_calls: bool = True,
 ) -> Markup:
     """A row's detail without its heading."""
     grade = row.grade
     chat = conversation(row.trace, grade.verdicts)
+    calls = row.trace.model_calls if with_model_calls else ()
     label = "The simulated user" if row.trace.user_calls else "Input"
     return stack(
         [
@@ -64,8 +76,8 @@ def row_evidence(
             _difference_table(row, case),
             verdict_table(apart(row.trace, grade.verdicts)),
             call_mismatches(run, row, case) or (None if chat else call_table(row.trace.tool_calls or ())),
-            timeline(row.trace, most_steps),
-            check_calls(grade.model_calls, most_steps),
+            timeline(structs.replace(row.trace, model_calls=calls), most_steps),
+            check_calls(grade.model_calls, most_steps) if with_model_calls else None,
         ]
     )
 

@@ -52,6 +52,8 @@ def run_labels(run: StoredRun, summary: Summary) -> list[str | Pill]:
     """The labels of a run's heading, such as dry, recorded, a subset or its overrides."""
     manifest = run.manifest
     labels: list[str | Pill] = [] if run.status == "done" else [Pill(run.status)]
+    if run.stopped_early:
+        labels = [Pill("info", "stopped early")]
     if manifest.kind == "regraded":
         labels.append(f"regraded from v{manifest.parent}")
     if isinstance(manifest.target_version, int):
@@ -171,6 +173,19 @@ def _usage_stats(summary: Summary) -> list[Stat]:
     judge = Stat("Judge cost", wording.or_unknown(wording.money, summary.judge_cost_usd), "not in the total")
     paid = Stat("Paid now", wording.or_unknown(wording.money, summary.spent_usd), "without reused calls")
     return [cost, tokens, *[judge] * bool(summary.judged), *[paid] * bool(summary.reused_calls)]
+
+
+def subject(run: StoredRun) -> Chips:
+    """What was run, and on which cases."""
+    manifest, window = run.manifest, run.manifest.window
+    version = "" if manifest.target_version is None else f" v{manifest.target_version}"
+    target = f"{manifest.target_name}{version}" if manifest.target else "outputs made elsewhere"
+    dataset = f"{run.dataset_name} v{manifest.dataset_version}" if manifest.dataset else "given directly"
+    if window is None:
+        return Chips({"Target": [brief(target, 80)], "Dataset": [brief(dataset, 80)]})
+    times = " to ".join(map(wording.moment, (window.first_closed_at, window.last_closed_at)))
+    drawn = f"{manifest.planned:,} of {counted(window.matched, 'execution')}"
+    return Chips({"Production": [brief(each, 120) for each in (window.query, drawn, times) if each]})
 
 
 def checks(run: StoredRun) -> Chips:

@@ -10,6 +10,7 @@ from orceval_nb.core import wording
 from orceval_nb.core.trace import ModelCall, StepTrace, ToolCall, Trace, Usage
 from orceval_nb.core.values import ABSENT, clip
 from orceval_nb.views import chats
+from orceval_nb.views.attachments import previews
 from orceval_nb.views.blocks import Banner, Header, Pill, Stat, Stats, Table
 from orceval_nb.views.conversations import conversation
 from orceval_nb.views.diffs import pane, side_by_side
@@ -106,6 +107,13 @@ def check_calls(calls: Sequence[ModelCall], most: int = _MOST_STEPS) -> Markup |
         for call, line in _call_lines(calls, most)
     ]
     return _drawn("Model calls of the checks", lines, _calls_note(len(lines), calls))
+
+
+def call_detail(call: ModelCall) -> Markup:
+    """One model call: its error, its messages and reply, and the files in them."""
+    error = Banner("error", "Error", clip(call.error, 1000)) if call.error else None
+    said = macro("trace.html", "chat", chats.chat(call, None))
+    return stack([error, said, previews(call.messages)])
 
 
 def _calls_note(shown: int, calls: Sequence[ModelCall]) -> str:

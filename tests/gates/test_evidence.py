@@ -84,14 +84,42 @@ def test_setting_aside_and_deleting_are_noted_and_logged(ws, run):
     for _ in range(2):
         first.set_aside("the index was down")
     assert unmet(ws, 1) == ["critical cases"]
-    second.delete()
+    assert (first.reason_set_aside, first.is_evidence, second.is_evidence) == (
+        "the index was down",
+        False,
+        True,
+    )
+    second.delete("so was the cache")
+    first.delete()
     notes = ws.flows.promote("shout", 1, to="prod").notes
-    assert notes == ["e v1 was set aside: the index was down", "e v2 was deleted."]
+    assert notes[:2] == ["e v1 was set aside: the index was down", "e v2 was deleted: so was the cache"]
     assert ws.flows.log_pl()["action", "evidence", "reason"].rows() == [
         ("set aside", "e v1", "the index was down"),
-        ("deleted", "e v2", None),
+        ("deleted", "e v2", "so was the cache"),
+        ("deleted", "e v1", None),
         ("promoted", "e v3", None),
     ]
+
+
+def test_a_deleted_failure_or_baseline_blocks_until_a_reason_is_logged(ws, run):
+    run("one", a="f").delete()
+    earned = run("one", a="p")
+    assert unmet(ws, 1) == ["no deleted evidence"]
+    assert ws.gates.check("shout", 1, "prod").needs_only_reason
+    ws.flows.promote("shout", 1, to="prod", reason="the index was down")
+    run("one")
+    run("two")
+    assert unmet(ws, 1) == unmet(ws, 2) == []
+    earned.delete()
+    assert unmet(ws, 2) == ["no deleted evidence"]
+
+
+def test_renaming_hides_no_failure_and_a_gated_name_stays(ws, run):
+    run("one", "scratch", a="f").rename("elsewhere")
+    passing = run("one", a="p")
+    assert unmet(ws, 1) == ["critical cases"]
+    with pytest.raises(oe.Error, match="'e' gates 'shout' into 'prod', so it keeps its name"):
+        passing.rename("f")
 
 
 def test_the_version_in_place_is_held_to_the_run_that_promoted_it(ws, run):

@@ -42,7 +42,7 @@ def test_the_latest_label_holds_and_none_takes_it_away(record):
     for case_id, label in [("0", "pass"), ("1", "pass"), ("0", None), ("1", "fail"), ("1", "pass")]:
         labels.set(run.stored, case_id, label, note="seen twice")
     assert labels.of(run.stored).drop("labelled_at", "reviewer").rows() == [
-        ("1", 1, "pass", "seen twice", None)
+        ("1", 1, "pass", "seen twice", None, False)
     ]
 
 

@@ -61,3 +61,17 @@ def test_labels_picked_by_hand_do_not_bias_a_random_sample(embedded_ws):
 
     run.label({each: int(each) < 150 for each in run.review(100)["case_id"]})
     assert (run.judge_report().labelled, run.judge_report().hand_picked) == (169, 0)
+
+
+def test_a_label_that_changes_once_the_verdict_was_seen_is_marked(embedded_ws):
+    judge = oe.Judge("The reply is polite.", model="stand-in/large", name="polite")
+    run = embedded_ws.record("e", [oe.Case("q", id="a")], {"a": "Thank you!"}, [judge])
+    run.label("a", "fail", check="polite")
+    assert run.reveal("a", check="polite").name == "polite"
+    marks = []
+    for labels in (["fail"], [None, "pass"]):
+        for label in labels:
+            run.label("a", label, check="polite")
+        marks += run.labels_pl["after_verdict"].to_list()
+    assert marks == [False, True]
+    assert "1 label given after the verdict was seen" in str(run.judge_report())

@@ -91,9 +91,7 @@ def test_a_tool_that_raised_runs_again_only_when_asked_and_then_once(ws):
     run = shop.run(ws, "A")
     with pytest.warns(UserWarning, match="1 row of e v1 will not run again"):
         retry = run.retry_errors()
-    with pytest.warns(UserWarning, match="1 row of e v2 will not run again"):
-        retry.retry_errors()
-    assert shop.paid == ["A"]
+    assert (retry, run.retriable, shop.paid) == (run, ([], [], [("A", 1)]), ["A"])
     shop.fail.clear()
     assert (retry.retry_errors(outcome_unknown=True).summary.passed, shop.paid) == (1, ["A", "A"])
 
@@ -108,7 +106,7 @@ def test_a_second_retry_of_one_run_knows_what_the_first_wrote_even_if_that_was_d
     first.delete()
     with pytest.warns(UserWarning, match="will not run again"):
         second = run.retry_errors()
-    assert (shop.paid, second.summary.errors, second.row("A").trace.may_have_written) == (["A"], 1, True)
+    assert (shop.paid, second, run.retriable.held_back) == (["A"], run, [("A", 1)])
 
 
 def test_a_retry_knows_what_was_written_by_one_that_kept_no_record(ws):

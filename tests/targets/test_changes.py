@@ -1,5 +1,6 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from temporalio import activity, workflow
 
 from orceval_nb.targets import LLM, Agent, Code, Flow, Switch, Workflow, tool
 from orceval_nb.targets.changes import changes
@@ -59,3 +60,35 @@ def test_flows_differ_exactly_when_their_fingerprints_do(before, after):
 def test_workflows_differ_in_their_settings():
     before, after = (Workflow("W", task_queue="q", version=version) for version in ("d.1", "d.2"))
     assert changes(before, after) == [("W", "setting", {"version": "d.1"}, {"version": "d.2"})]
+
+
+@workflow.defn(name="W")
+class Paying:
+    @workflow.run
+    async def run(self):
+        return None
+
+
+def test_a_workflows_activities_differ_by_name():
+    def version(amount):
+        @activity.defn
+        def pay():
+            return amount
+
+        return pay
+
+    @activity.defn
+    def notify():
+        return "sent"
+
+    before = Workflow(Paying, activities=[version(80)])
+    after = Workflow(Paying, activities=[version(60), notify], readonly=["notify"])
+    found = [(step.rpartition(".")[2], what, was, now) for step, what, was, now in changes(before, after)]
+    assert [text.splitlines()[-1] for side in found[1][2:] for text in side.values()] == [
+        "with amount: 80",
+        "with amount: 60",
+    ]
+    assert found[::2] == [
+        ("notify", "added", None, "function"),
+        ("W", "setting", {"readonly": []}, {"readonly": ["notify"]}),
+    ]

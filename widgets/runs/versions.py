@@ -48,5 +48,5 @@ class Versions(Box):
             ]
         self.table.selected = run.version
         self.table.fill(rows)
-        trend = run.page(history=False).trend(_MOST_IN_TREND)
-        self.trend.show(trend and trend.update_layout(height=_HEIGHT))
+        trend = run.page(history=False).trends(_MOST_IN_TREND)
+        self.trend.show(trend[0].update_layout(height=_HEIGHT))

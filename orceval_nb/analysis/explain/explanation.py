@@ -46,8 +46,10 @@ class Explanation:
     extra_calls: list[ToolCall]
 
     def __repr__(self) -> str:
-        lines = [f"{verdict.name}: {verdict.reason}" for verdict in self.failing]
-        said, said_paths = "\n".join(lines), {"$", *(verdict.path for verdict in self.failing)}
+        lines = [
+            f"{verdict.name}: {verdict.reason}" for verdict in self.failing if verdict.reason not in self.text
+        ]
+        said, said_paths = "\n".join([self.text, *lines]), {"$", *(verdict.path for verdict in self.failing)}
         lines += [str(gap) for gap in self.differences if gap.path not in said_paths and str(gap) not in said]
         for kind, calls in (("Missing", self.missing_calls), ("Extra", self.extra_calls)):
             lines += [f"{kind} call: {call['name']} {shown(call.get('arguments', {}))}" for call in calls]

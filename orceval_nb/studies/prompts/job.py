@@ -121,7 +121,7 @@ class PromptJob(StudyJob):
 
     def _stop_if_asked(self) -> None:
         if self._cancelled or self._lease.asked_to_stop:
-            raise _Stopped("It was cancelled.")
+            raise _Stopped(self.cancel_reason)
 
     def _run(self, prompts: list[str], case_ids: Sequence[str]) -> None:
         """Make whichever of these rows are missing."""
@@ -139,7 +139,7 @@ class PromptJob(StudyJob):
         started = self._start_round(runs, Progress(pending, list(case_ids)))
         self._wait_for(started)
         if left := lacking():
-            raise _Stopped(started[pending.index(self._picks(left[0]))].reason or "It was cancelled.")
+            raise _Stopped(started[pending.index(self._picks(left[0]))].reason or self.cancel_reason)
 
     def _stored_rates(self, prompt: str) -> dict[str, float]:
         if (run := self._design.runs(self._context.store).get(self._picks(prompt))) is None:

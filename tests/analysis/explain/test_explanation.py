@@ -165,3 +165,10 @@ def test_failures_are_grouped_with_the_largest_group_first(embedded_ws):
         ("regression", 3, "c4"),
         ("execution_error", 1, "c0"),
     ]
+
+
+@pytest.mark.parametrize("checks", [[], [oe.Json()], [oe.Fields()]])
+def test_each_mismatch_is_printed_once(embedded_ws, checks):
+    case = oe.Case("q", {"total": 111, "city": "Oslo"}, id="a")
+    text = repr(embedded_ws.record("e", [case], {"a": {"total": 222, "city": "Rome"}}, checks).explain("a"))
+    assert (text.count("222"), text.count("Rome")) == (1, 1)

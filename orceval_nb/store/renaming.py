@@ -1,0 +1,35 @@
+"""An evaluation's new name. No file of a run is rewritten, so moving its folder is the only step."""
+
+from pathlib import Path
+
+from msgspec import structs
+
+from orceval_nb.core.files import writing
+from orceval_nb.store.files import read_json, slug, write_json
+from orceval_nb.store.manifest import Manifest
+
+_NAMES = "names.json"
+
+
+def names_of(evaluation: Path) -> list[str]:
+    """All the names that an evaluation's folder has been given, or none if it was never renamed."""
+    return read_json(evaluation / _NAMES, list[str]) if (evaluation / _NAMES).exists() else []
+
+
+def move(evaluation: Path, name: str, new_name: str) -> None:
+    """Rename an evaluation's folder."""
+    write_json(evaluation / _NAMES, list(dict.fromkeys([*names_of(evaluation), name, new_name])))
+    with writing(evaluation):
+        evaluation.rename(evaluation.with_name(slug(new_name)))
+
+
+def as_named_now(manifest: Manifest, evaluation: Path) -> Manifest:
+    """A manifest with the name that its evaluation has now."""
+    names = names_of(evaluation)
+    name = next((each for each in names if slug(each) == evaluation.name), None)
+    if name is None:
+        return manifest
+    stop = manifest.early_stop
+    if stop and stop.baseline in names:
+        stop = structs.replace(stop, baseline=name)
+    return structs.replace(manifest, name=name, early_stop=stop)
