@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final, TextIO
 
 from orceval_nb.core import wording
 from orceval_nb.core.errors import Error
+from orceval_nb.core.spelling import with_options
 from orceval_nb.core.values import ABSENT, Json, shown
 from orceval_nb.views.markup import brief, printable
 
@@ -29,7 +30,7 @@ def say(*lines: str, file: TextIO | None = None) -> None:
 def print_error(fault: Exception) -> None:
     """Print an error: the message of an `oe.Error`, or the traceback of any other, which is a bug."""
     if isinstance(fault, Error):
-        say(f"orceval: {fault}", *getattr(fault, "__notes__", ()), file=sys.stderr)
+        say(f"orceval: {with_options(str(fault))}", *getattr(fault, "__notes__", ()), file=sys.stderr)
     else:
         say("".join(traceback.format_exception(fault)).rstrip(), file=sys.stderr)
 

@@ -1,6 +1,7 @@
 """The base of everything that users configure: evaluators, steps, flows and gates."""
 
 import inspect
+import re
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -60,4 +61,6 @@ def _explained(model: type[Model], invalid: ValidationError) -> Error:
     if problems[0]["type"] == "missing":
         return Error(f"{model.__name__} needs {place}.")
     cause = problems[0]["msg"].removeprefix("Value error, ")
+    if problems[0]["type"] != "value_error":
+        cause = re.sub(r"^\w+ should ", "it must ", cause)
     return Error(f"{model.__name__}{f', {place}' if place else ''}: {cause}")

@@ -1,16 +1,69 @@
-"""Our messages in the words of a screen or a report."""
+"""Our messages in the words of the interface that shows them.
+
+A message is written once, and stored, as Python spells it. As with gettext, its own text is the key to its
+other spellings, which are in `phrases.py`. Only whole phrases of ours are replaced, and never within quotes,
+which is where a message puts a user's or a model's text.
+"""
 
 import re
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Final
 
-_CLAUSES: Final = {
-    "Resume with a larger budget_usd": "Resume with a larger budget",
-    "resume() runs the rest": "Resume runs the rest",
-    "use retry_errors()": "use Retry errors",
+from orceval_nb.core.phrases import AS_OPTIONS, LABELS, ON_SCREEN
+
+_QUOTED: Final = r"""(?<!\w)(?:'(?:\\.|[^'\\\n])*+'|"(?:\\.|[^"\\\n])*+")(?!\w)"""
+_VALUE: Final = r"([^\n]{1,400}?)"
+
+
+class Spelling:
+    """One interface's phrases. In each, "{}" stands for a value, which is carried over as it is."""
+
+    def __init__(self, phrases: Mapping[str, str]) -> None:
+        self._phrases = phrases
+
+    @cached_property
+    def _patterns(self) -> dict[str, str]:
+        longest_first = sorted(self._phrases, key=len, reverse=True)
+        return {_VALUE.join(map(re.escape, each.split("{}"))): self._phrases[each] for each in longest_first}
+
+    @cached_property
+    def _any(self) -> re.Pattern[str]:
+        return re.compile("|".join([*self._patterns, f"(?P<quoted>{_QUOTED})"]))
+
+    def __call__(self, message: str) -> str:
+        return self._any.sub(self._respelt, message)
+
+    def _respelt(self, found: re.Match[str]) -> str:
+        if found["quoted"]:
+            return found[0]
+        matches = ((re.fullmatch(pattern, found[0]), words) for pattern, words in self._patterns.items())
+        return next(words.format(*match.groups()) for match, words in matches if match)
+
+
+def label_of(setting: str) -> str:
+    """What a form calls a setting."""
+    return LABELS.get(setting) or setting.replace("_", " ").capitalize()
+
+
+# `core/config.py` names a setting in these two ways when it refuses one.
+_SETTINGS: Final = {
+    form.format(name): form.format(label)
+    for name, label in LABELS.items()
+    for form in (", {}: it must ", " needs {}.")
 }
-_ANY: Final = re.compile("|".join(map(re.escape, _CLAUSES)))
+_SCREEN: Final = Spelling(ON_SCREEN | _SETTINGS)
+_TERMINAL: Final = Spelling(AS_OPTIONS)
 
 
 def plainly(message: str) -> str:
-    """One of our messages, such as an error, a run's reason or a gate's finding, with no Python in it."""
-    return _ANY.sub(lambda found: _CLAUSES[found[0]], message)
+    """One of our messages, such as an error or a run's reason, as a screen or a report words it.
+
+    Give it no output, input or judge's reason: those are not ours to reword.
+    """
+    return _SCREEN(message)
+
+
+def with_options(message: str) -> str:
+    """One of our messages as the command line words it."""
+    return _TERMINAL(message)

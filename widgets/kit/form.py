@@ -7,34 +7,15 @@ from typing import Any, Final, Literal, Union, get_args, get_origin
 import ipywidgets
 from pydantic.fields import FieldInfo
 
+from orceval_nb.core.spelling import label_of
 from orceval_nb.core.values import ABSENT, to_json
 
 from .controls import number_in
 from .inputs import Input, OnChange, ValueInput, choice
+from .scores import ScoresInput
 
-_LABELS: Final = {
-    "allow_dry": "Allow dry runs",
-    "api_base": "Server address",
-    "calls": "Tool calls made",
-    "cost_usd": "Cost (USD)",
-    "expected": "Expected value",
-    "expected_calls": "Expected tool calls",
-    "json_schema": "JSON Schema",
-    "latency_ms": "Latency (ms)",
-    "max_avg_cost_usd": "Highest mean cost (USD)",
-    "max_avg_latency_ms": "Highest mean latency (ms)",
-    "max_p95_latency_ms": "Highest p95 latency (ms)",
-    "min_pass_pct": "Lowest pass rate (%)",
-    "min_scores": "Lowest mean scores",
-    "ms": "Longest time (ms)",
-    "name": "Verdict name",
-    "no_worse_pct": "Margin (points)",
-    "op": "Operator",
-    "usd": "Highest cost (USD)",
-}
 _PLACEHOLDERS: Final = {
     "expected": "What each case expects",
-    "min_scores": '{"recall": 0.8}',
     "path": "The whole value",
     "settings": '{"temperature": 0}',
     "step": "The final output",
@@ -44,7 +25,7 @@ _PROSE: Final = ("rubric",)
 
 def input_for(name: str, field: FieldInfo, value: Any, on_change: OnChange, *, hint: bool = True) -> Input:
     """The input that suits a field's type, holding `value`. Left empty, it reads as ABSENT: the default."""
-    label = _LABELS.get(name) or name.replace("_", " ").capitalize()
+    label = label_of(name)
     about = (field.description or "").replace("`", "")
     made = _made(name, label, field, value, on_change, about if hint else "")
     made.control.tooltip = about or None
@@ -78,6 +59,8 @@ def _made(name: str, label: str, field: FieldInfo, value: Any, on_change: OnChan
     if kind == list[str]:
         lines = ipywidgets.Textarea("" if is_unset else "\n".join(value), rows=2, placeholder="One a line")
         return Input(label, lines, value, on_change, _lines, hint)
+    if name == "min_scores":
+        return ScoresInput(label, value, on_change)
     modes = ["none"] * (not field.is_required()) + ["text"] * (kind is Any) + ["json"]
     shown = value if value is ABSENT else to_json(value, label)
     return ValueInput(label, shown, on_change, modes=modes, placeholder=_PLACEHOLDERS.get(name, hint))
@@ -91,7 +74,11 @@ def settings_of(inputs: Mapping[str, Input]) -> dict[str, Any]:
 def in_order(inputs: Iterable[Input]) -> list[Input]:
     """Inputs as a form lays them out: wide ones and then check boxes last, so that the rows line up."""
     return sorted(
-        inputs, key=lambda each: (isinstance(each.control, ipywidgets.Checkbox), isinstance(each, ValueInput))
+        inputs,
+        key=lambda each: (
+            isinstance(each.control, ipywidgets.Checkbox),
+            isinstance(each, ValueInput | ScoresInput),
+        ),
     )
 
 

@@ -218,6 +218,8 @@ class Panel(Stack):
 
         def call(*values: P.args, **named: P.kwargs) -> None:
             with DRAWING, self.showing_errors():
+                if not self._stops:
+                    self.notice.remark()
                 if not self.notice.is_progress:
                     self.notice.clear()
                 if not self._leave_removed():
