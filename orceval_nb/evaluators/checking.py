@@ -132,7 +132,7 @@ class Check:
                 inner = json_in(value) if isinstance(value, str) else ABSENT
                 value = with_sorted_keys(value if inner is ABSENT else inner)
             if path and self.takes_list and not path.singular:
-                found = [path.find(value)]
+                found = [path.per_item(value)]  # Leaving an item out would raise the rank of the rest.
             else:
                 found = values_at(path, value) if path else [value]
             if expected is ABSENT and self.needs_expected:

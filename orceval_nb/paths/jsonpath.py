@@ -31,6 +31,10 @@ class Path:
         """Every match, in order."""
         return [match.value for match in self._query.matches(value)]
 
+    def per_item(self, value: Json) -> list[Json]:
+        """Every match, with None in the place of a listed item that lacks the rest of the path."""
+        return self._query.per_item(value)
+
     def locations(self, value: Json) -> list[Location]:
         """Where the matches are."""
         return self._query.locations(value)

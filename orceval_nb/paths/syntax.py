@@ -36,6 +36,8 @@ class Query(NamedTuple):
     segments: list[Selector]
     singular: bool
     first_key: str | None
+    listing: int = 0
+    """How many segments list the items. Each of the rest finds one part of an item, or none."""
 
     def matches(self, start: Json | Datum) -> list[Datum]:
         found = [DatumInContext.wrap(start)]
@@ -44,6 +46,13 @@ class Query(NamedTuple):
             if len(found) > _MOST_MATCHES:
                 raise Error(f"The path has more than {_MOST_MATCHES:,} matches. Narrow it.")
         return found
+
+    def per_item(self, value: Json) -> list[Json]:
+        items, part = (
+            self._replace(segments=each)
+            for each in (self.segments[: self.listing], self.segments[self.listing :])
+        )
+        return [next((match.value for match in part.matches(item)), None) for item in items.matches(value)]
 
     def locations(self, value: Json) -> list[tuple[str | int, ...]]:
         return [_location(match) for match in self.matches(value)]
@@ -105,17 +114,18 @@ class _PathParser:
 
     def query(self) -> Query:
         segments: list[Selector] = []
-        singular, first_key = True, None
+        listing, first_key = 0, None
         while opening := self.take(r"\.\.\[|\.\.|\.?\[|\.", spaced=True):
             selectors = self.bracket() if opening.endswith("[") else [self.dotted()]
             deep = opening.startswith("..")
-            singular &= not deep and len(selectors) == 1 and isinstance(selectors[0], _Key | Index | _Length)
-            if singular and not segments and isinstance(selectors[0], _Key):
+            if deep or len(selectors) > 1 or not isinstance(selectors[0], _Key | Index | _Length):
+                listing = len(segments) + 1
+            if not listing and not segments and isinstance(selectors[0], _Key):
                 first_key = selectors[0].name
             node = selectors[0] if len(selectors) == 1 else _Several(selectors)
             select = (Descendants(This(), node) if deep else node).find
             segments.append(select if isinstance(node, _Length) else self.entering_text(select))
-        return Query(segments, singular, first_key)
+        return Query(segments, not listing, first_key, listing)
 
     def entering_text(self, select: Selector) -> Selector:
         json_in = self.json_in

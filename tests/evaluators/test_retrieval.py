@@ -181,3 +181,11 @@ def test_a_column_that_no_case_has_is_refused_before_a_run():
     for check in (oe.Retrieval("{{metadata.idz}}"), judge):
         with pytest.raises(oe.Error, match="did you mean 'ids'"):
             Grader([check], None, {}).check([oe.Case("q", metadata={"ids": ["a"]})], None)
+
+
+def test_a_document_that_lacks_the_path_raises_no_other_documents_rank():
+    check = oe.Retrieval(["a"], k=2, measure="mrr", path="$[*].meta.id")
+    found, nameless = {"meta": {"id": "a"}}, {"text": "no id"}
+    verdict = check.check([nameless, found])
+    assert (verdict.status, verdict.score, "found no id" in verdict.reason) == ("fail", 0, True)
+    assert check.check([{"meta": {"id": "b"}}, found, nameless]).score == 0.5
