@@ -85,3 +85,16 @@ def test_a_target_that_raises_scores_0(run):
 def test_a_minimum_is_a_number_by_name(scores):
     with pytest.raises(oe.Error, match="min_scores"):
         oe.Gate("e", min_scores=scores)
+
+
+@pytest.mark.parametrize("repeats", [(1, 2), (2, 1)])
+def test_a_small_steady_fall_does_not_pass_because_the_runs_differ_in_repeat(ws, repeats):
+    before, after = (
+        ws.evaluate(
+            "e", lambda n, score=0: score, CASES[:8], [quality], repeat=repeat, params={"score": score}
+        )
+        for score, repeat in zip((0.9, 0.8), repeats, strict=True)
+    )
+    with pytest.raises(oe.Error, match="run both with the same repeat"):
+        after.require(baseline=before)
+    before.require(baseline=after)

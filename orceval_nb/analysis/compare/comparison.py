@@ -271,6 +271,8 @@ class Comparison(Headline):
     def _how_to_settle(self) -> str:
         if self.score_changes.fallen() and self.look == "final" and not self.unknown_rows:
             return "A score fell by the test of a whole run, so a gate would not pass it."
+        if self.score_changes.fallen() and self.look == "fixed" and not self.unknown_rows:
+            return "A score may have fallen, so a gate would not pass it."
         if self.score_changes.fallen():
             return "A score fell where it is known, but errored or unfinished rows could change that."
         if self.look == "early":

@@ -61,24 +61,28 @@ class ScoreChange:
         known = pl.concat([score.cases["mean"] for score in self._sides]).drop_nulls()
         return [score.limits or seen_limits(known) for score in self._sides]
 
-    def _test_of(self, worst: pl.Series, best: pl.Series, look: Look) -> MeanTest:
+    def _test_of(self, worst: pl.Series, best: pl.Series, look: Look, *, by_signs: bool) -> MeanTest:
         if self._sides[0].limits:
             (low, high), (old_low, old_high) = self._limits
             reach = max(high - old_low, old_high - low)
         else:
             reach = max(map(abs, seen_limits(pl.concat([worst, best]))))
-        return MeanTest(worst, best, (-reach, reach), look, self._unseen)
+        return MeanTest(worst, best, (-reach, reach), look, self._unseen if by_signs else None)
+
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether both sides have as many rows on each case, without which signs prove no change.
+
+        Between equal systems, a skewed score's mean of many rows is mostly on one side of its mean of few.
+        """
+        rows, old_rows = (pl.col(f"{side}known") + pl.col(f"{side}unknown") for side in ("", "baseline_"))
+        return bool(self._pairs.select((rows == old_rows).all()).item())
 
     @cached_property
     def _unseen(self) -> float | None:
-        """How far a case that was not met could differ, or None if the signs of differences show nothing.
-
-        Between equal systems, a skewed score's mean of many rows is mostly on one side of its mean of few.
-        And one case moves every value of macro-F1.
-        """
-        rows, old_rows = (pl.col(f"{side}known") + pl.col(f"{side}unknown") for side in ("", "baseline_"))
-        score, is_even = self._sides[0], self._pairs.select((rows == old_rows).all()).item()
-        if not (is_even and score.evaluator and score.limits):
+        """How far a case that was not met could differ, if known. One case moves every value of macro-F1."""
+        score = self._sides[0]
+        if not (score.evaluator and score.limits):
             return None
         values = self.cases["mean", "baseline_mean"].to_numpy()
         # Either side may go to a limit, or the two may part as far as any that were seen.
@@ -92,7 +96,7 @@ class ScoreChange:
             worst=extreme(low) - extreme(old_high, "baseline_"),
             best=extreme(high) - extreme(old_low, "baseline_"),
         )
-        return self._test_of(worst, best, self._look)
+        return self._test_of(worst, best, self._look, by_signs=self.is_even)
 
     @cached_property
     def verdict(self) -> Direction:
@@ -111,7 +115,10 @@ class ScoreChange:
         return (max(low, -1), min(high, 1)) if self._sides[0].limits else (low, high)
 
     def fell(self, margin: float = 0) -> bool:
-        """Whether the known rows show a fall, which is larger than the margin. Errors cannot hide one."""
+        """Whether the known rows show a fall, which is larger than the margin.
+
+        Neither errors nor unequal repeats can hide one.
+        """
         if self.delta is None or self.delta >= -margin:
             return False
         return self.verdict == "worse" or self._known_test().p_below(0) <= self.alpha / 2
@@ -119,7 +126,7 @@ class ScoreChange:
     def _known_test(self) -> MeanTest:
         # This only ever holds a candidate back, so with all cases in it may use the keener test.
         deltas = self.cases["delta"]
-        return self._test_of(deltas, deltas, "early" if self._look == "early" else "fixed")
+        return self._test_of(deltas, deltas, "early" if self._look == "early" else "fixed", by_signs=True)
 
     def is_worse_by(self, margin: float) -> bool:
         """Whether even the least fall that fits the evidence is larger than the margin."""
@@ -132,6 +139,8 @@ class ScoreChange:
         before, now = wording.score(self.baseline_mean), wording.score(self.mean)
         way = {"worse": "fell", "better": "rose"}.get(self.verdict, "went")
         moved = f"{way} from {before} to {now}" if self.delta else f"stayed at {now}"
+        if self.decides and not self.is_even and self.verdict != "worse" and self.fell():
+            ends += ", on unequal repeats: run both with the same repeat to settle it"
         return f"{self.name!r} {moved} ({wording.score_change(self.delta)}{ends})"
 
 
