@@ -56,6 +56,8 @@ class HistoryCall:
     """The signals and updates that a workflow got."""
     sender: str = ""
     """The id of the workflow that sent a received signal, or the id of an update."""
+    had_effect: bool = False
+    """For a received signal, whether the workflow acted upon it, with no timer to account for that."""
 
     @property
     def is_activity(self) -> bool:
@@ -92,6 +94,9 @@ async def read_run(events: Sequence[HistoryEvent], converter: DataConverter, spa
     reader = _EventReader(run, converter, spans, family)
     for event in events[1:]:
         await reader.read(event)
+    signals = (call for call in run.received if call.kind == "signal")
+    for signal, had_effect in zip(signals, _effects_of_signals(events), strict=True):
+        signal.had_effect = had_effect
     guarded = sorted(
         ((call.guard_record.position, call) for call in run.calls if call.guard_record),
         key=lambda pair: pair[0],
@@ -101,6 +106,24 @@ async def read_run(events: Sequence[HistoryEvent], converter: DataConverter, spa
     for position, call in (*guarded, *updates):
         run.calls.insert(position, call)
     return run
+
+
+def _effects_of_signals(events: Sequence[HistoryEvent]) -> list[bool]:
+    """For each signal, whether the workflow task that it woke gave a command, and no timer woke it too."""
+    effects: list[bool] = []
+    woken_by: list[str] = []
+    for event, following in zip(events, [*events[1:], HistoryEvent()], strict=True):
+        if (kind := attributes_of(event)[0]) == "workflow_task_completed":
+            acted = (
+                getattr(attributes_of(following)[1], "workflow_task_completed_event_id", 0) == event.event_id
+            )
+            effects += [acted and "timer_fired" not in woken_by] * woken_by.count(
+                "workflow_execution_signaled"
+            )
+            woken_by = []
+        else:
+            woken_by.append(kind)
+    return effects + [False] * woken_by.count("workflow_execution_signaled")
 
 
 def _without_settings(arguments: list[Json]) -> list[Json]:

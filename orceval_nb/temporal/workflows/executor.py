@@ -235,11 +235,24 @@ class WorkflowExecutor:
             trace = self._worker.recorders.added_to(trace, workflow, workflow_id)
         url, wrote = self._connection.url(workflow_id), bool(self._writer(fetched)) or None
         trace = structs.replace(trace, workflow_id=workflow_id, url=url, may_have_written=wrote)
+        if trace.status == "completed" and (signal := self._signal_in_doubt(fetched.workflow)):
+            error = (
+                f"Nothing shows that the signal {signal!r} reached its handler: the workflow did nothing "
+                "upon it, and a worker drops one whose args have the wrong type. Add oe.Plugin() to the "
+                "worker, which sees that, or send an update."
+            )
+            return structs.replace(trace, status="failed", error=error)
         models = self._options.models if trace.status == "completed" else None
         if models and (fault := override_fault(fetched.workflow, models, self._inventory)):
             error = f"The model override did not take effect: {fault}"
             return structs.replace(trace, status="failed", error=error, outage="override")
         return trace
+
+    def _signal_in_doubt(self, workflow: HistoryCall) -> str | None:
+        """A signal from outside that a worker without the plugin may have dropped."""
+        received = () if self._target.name in self._inventory.workflows else workflow.received
+        risky = (each for each in received if each.kind == "signal" and each.arguments and not each.sender)
+        return next((each.name for each in risky if not each.had_effect), None)
 
     def _failed(self, workflow_id: str, input: Json, error: str | None) -> Trace:
         url = self._connection.url(workflow_id)
