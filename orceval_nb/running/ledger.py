@@ -181,6 +181,19 @@ class Ledger:
             if self.is_capped(tab.account):
                 self._answer_waiting()
 
+    def hold(self, tab: Tab, call: str) -> Callable[[], None]:
+        """Reserve the dearest row's cost for an execution that cannot reserve its calls. Gives the release.
+
+        If the execution is cut off, the reservation stays, as that of a call does.
+        """
+        tab.post(call, usd := self._dearest_row or 0, known=False)
+
+        def release() -> None:
+            tab.post(call, 0, known=True)
+            tab.reserved_usd -= usd
+
+        return release
+
     def add_unknown(self, tab: Tab, models: Iterable[str | None], *, failed: bool) -> None:
         """Count a cost that no reservation covered and that is not known: as the dearest row, or stop."""
         with self._lock:

@@ -12,7 +12,7 @@ from orceval_nb.llm.paying import current_payer, payers
 from orceval_nb.running.accounts import new_id
 from orceval_nb.running.ledger import Tab
 from orceval_nb.running.writes import held, shows_a_write
-from orceval_nb.targets import Target
+from orceval_nb.targets import Target, Workflow
 from orceval_nb.temporal.executor import Executor
 
 _ROUNDING_USD = 1e-12
@@ -40,7 +40,11 @@ class MeteredExecutor:
         tab = payers[workflow_id] = _tab()
         tab.workflow_id = workflow_id
         try:
+            is_elsewhere = isinstance(self._target, Workflow) and self._target.task_queue
+            release = tab.ledger.hold(tab, workflow_id) if is_elsewhere else None
             trace = await self._executor.execute(workflow_id, input, recorded_calls, events)
+            if release:
+                release()
         finally:
             del payers[workflow_id]
             tab.workflow_id = None
@@ -63,6 +67,7 @@ class MeteredExecutor:
         if trace is None:
             return None
         if trace.spent_usd:
+            tab.post(workflow_id, 0, known=True)  # Its history takes the place of what was held for it.
             _add_unreserved(tab, trace, tab.account.file.spent_on(tab.row))
         if workflow_id not in tab.account.file.read().cut:
             return trace

@@ -9,6 +9,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 import orceval_nb as oe
 from orceval_nb.core import background
+from orceval_nb.core.trace import Usage
 from orceval_nb.temporal.engine import Engine
 from orceval_nb.temporal.executor import Options
 from orceval_nb.temporal.workflows import following
@@ -217,3 +218,27 @@ def test_edited_events_are_an_edited_test(ws):
     assert diff.cases.set_index("case_id").edited["c"] == "input"
     with pytest.raises(oe.Error, match="have another input"):
         before.regrade(dataset=[case.changed(events=[YES]), same])
+
+
+def test_without_the_plugin_a_signal_that_shows_no_effect_is_never_a_pass(ws, client):
+    scripts = [[{"signal": "note", "args": [3]}, NO], [NO]]
+    cases = [oe.Case("A", "refused", events=events) for events in scripts]
+    run = ws.evaluate("e", oe.Workflow("Approval", task_queue=QUEUE), cases, live=True)
+    assert run.rows.status.tolist() == ["error", "pass"]
+    assert "Nothing shows that the signal 'note' reached its handler" in run.rows.error[0]
+
+
+def test_a_row_that_is_cut_off_on_its_own_worker_keeps_what_was_held_for_it(ws, client):
+    cases = [oe.Case("A", "refused", events=[NO]), oe.Case("A", "refused")]
+
+    @oe.evaluator
+    def dear(output):
+        return oe.Verdict("pass", usage=Usage(cost_usd=2))
+
+    target = oe.Workflow("Approval", task_queue=QUEUE)
+    run = ws.evaluate(
+        "e", target, cases, [dear], live=True, concurrency=1, budget_usd=9, timeout=3600, wait=False
+    )
+    until(lambda: run.reserved_usd)  # The second row waits for a signal that never comes.
+    run.cancel()
+    assert (run.wait().spent_usd, run.reserved_usd) == (2, 2)
