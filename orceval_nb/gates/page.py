@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
+from orceval_nb.core.spelling import plainly
 from orceval_nb.core.values import Json
 from orceval_nb.core.wording import counted
 from orceval_nb.gates.gate import Finding
@@ -38,12 +39,29 @@ class RulingPage(Page):
     def conclusion(self) -> Banner:
         ruling = self.ruling
         met = sum(finding.passed for finding in ruling.findings)
-        text = [f"{met} of {counted(len(ruling.findings), 'requirement')} met.", *ruling.notes]
+        unmet = sorted(
+            (finding for finding in ruling.findings if not finding.passed),
+            key=lambda finding: finding.requirement != "critical cases",
+        )
+        text = [
+            f"{met} of {counted(len(ruling.findings), 'requirement')} met.",
+            *(f"Not met: {finding}" for finding in unmet),
+            *(f"{page.header().name}: {page.conclusion().title}." for page in self.evidence),
+            *ruling.notes,
+        ]
         return Banner(_STATUSES[ruling.outcome], ruling.headline, "\n".join(text))
+
+    def caveats(self) -> list[str]:
+        several = len(self.evidence) > 1
+        return [
+            f"{page.header().name}: {caveat}" if several else caveat
+            for page in self.evidence
+            for caveat in page.caveats()
+        ]
 
     def figures(self) -> Blocks:
         rows = [
-            (Pill(status_of(finding)), finding.evaluation, finding.requirement, finding.detail)
+            (Pill(status_of(finding)), finding.evaluation, finding.requirement, plainly(finding.detail))
             for finding in self.ruling.findings
         ]
         table = Table("Requirements", ("Result", "Evaluation", "Requirement", "Detail"), rows)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
+from orceval_nb.core.errors import listed
 from orceval_nb.core.values import Json
 from orceval_nb.core.wording import counted
 from orceval_nb.studies import display
@@ -12,6 +13,7 @@ from orceval_nb.studies.analysis import StudyAnalysis
 from orceval_nb.views import runs, scores
 from orceval_nb.views.blocks import Banner, Facts, Header
 from orceval_nb.views.junit import JUnitCase, Problem
+from orceval_nb.views.pages.caveats import run_caveats
 from orceval_nb.views.pages.page import Blocks, Page
 from orceval_nb.views.pages.run import PASS_RATE_METHOD, run_data, run_facts, unfinished_outcomes
 
@@ -51,7 +53,26 @@ class StudyPage(Page):
         )
 
     def conclusion(self) -> Banner:
-        return display.recommendation(self.study)
+        study, found = self.study, display.recommendation(self.study)
+        kept = study.recommendation.choice or study.baseline
+        critical = kept.cases.filter("critical")
+        failed = critical.filter(pl.col("passed") < pl.col("repeats"))["case_id"]
+        if len(failed):
+            said = f"{counted(len(failed), 'critical case')} did not pass with {kept.label}"
+            return Banner("warn", f"{found.title}. {said}", f"{said}: {listed(failed)}.\n{found.text}")
+        if len(critical):
+            said = f"Every critical case that ran passed with {kept.label}."
+            return Banner(found.status, found.title, f"{found.text}\n{said}")
+        return found
+
+    def caveats(self) -> list[str]:
+        study = self.study
+        broken = [
+            f"{counted(len(ids), 'critical case')} regressed with {choice.label}: {listed(ids)}."
+            for choice in study.tests
+            if (ids := choice.critical_ids("broken"))
+        ]
+        return [*broken, *run_caveats([(each.label, each.run, each.summary) for each in study.choices])]
 
     def figures(self) -> Blocks:
         return [

@@ -10,9 +10,11 @@ from markupsafe import Markup
 from orceval_nb.analysis.compare.comparison import Comparison
 from orceval_nb.analysis.compare.deltas import first_difference
 from orceval_nb.analysis.compare.headline import standing_outcomes
+from orceval_nb.analysis.compare.matching import COMPARED
 from orceval_nb.cases.case import Case
 from orceval_nb.core import wording
 from orceval_nb.core.chat import is_script
+from orceval_nb.core.errors import listed
 from orceval_nb.core.values import ABSENT, clip
 from orceval_nb.core.wording import counted
 from orceval_nb.store import Row
@@ -57,8 +59,41 @@ def compare_banner(comparison: Comparison) -> Banner:
     status: str = comparison.verdict
     if critical or (outcomes["regressed"] and status != "better"):
         status = "regressed"
-    lines = [*comparison.leading_sentences(), comparison.verdict_in_words]
+    lines = [*comparison.leading_sentences(), *_meaning(comparison), comparison.verdict_in_words]
     return Banner(status, ". ".join(titles), "\n".join(lines))
+
+
+def _meaning(comparison: Comparison) -> list[str]:
+    """The verdict with no statistics in it."""
+    sides = comparison.rates()
+    if not comparison.paired or not (cases := len(sides[0])):
+        return []
+    now, before = (wording.percent(100 * side.mean()) for side in sides)
+    rates = (
+        f"On the {counted(cases, 'case')} compared, {comparison.candidate.label} passed {now}, "
+        f"and {comparison.baseline.label} passed {before}."
+    )
+    if comparison.verdict == "inconclusive":
+        return [f"{rates} That does not show which is better overall, if either."]
+    if comparison.verdict != comparison.pass_rate_verdict:
+        return [f"{rates} The verdict rests on a score, not on that."]
+    return [f"{rates} A gap of that size is unlikely to be chance."]
+
+
+def critical_caveats(comparison: Comparison) -> list[str]:
+    """The critical cases that have not regressed, and yet are not known to pass."""
+    cases = comparison.table.filter(pl.col("case_id").is_in(comparison.critical_ids))
+    kinds = {
+        "had failures in both runs": pl.col("change").is_in(["unchanged", "improved"])
+        & (pl.col("passed") < pl.col("repeats")),
+        "could not be compared": ~pl.col("change").is_in(COMPARED),
+    }
+    found = {words: cases.filter(applies)["case_id"] for words, applies in kinds.items()}
+    return [
+        f"{counted(len(ids), 'critical case')} {words}: {listed(ids)}."
+        for words, ids in found.items()
+        if len(ids)
+    ]
 
 
 def _verdict_title(comparison: Comparison) -> str:

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Final
 
 import msgspec
-import polars as pl
 from markupsafe import Markup
 
 from orceval_nb.core.errors import Error, describe, listed
 from orceval_nb.core.files import written_whole
 from orceval_nb.core.secrets import scrub, scrub_json
 from orceval_nb.core.values import encode, loads
-from orceval_nb.views.blocks import Banner, Stats
 from orceval_nb.views.junit import write_junit
 from orceval_nb.views.markup import ROOT_CLASSES, asset, stylesheet, template
+from orceval_nb.views.pages.opening import Opening, without_python
 from orceval_nb.views.pages.page import REPORT_CASES, Page
 from orceval_nb.views.spreadsheets import write_csv, write_xlsx
+from orceval_nb.views.summary_sheet import summary_lines
 
 _PICTURE_WIDTH: Final = 1200
 
@@ -41,9 +41,9 @@ def _html(page: Page, path: Path) -> None:
     from orceval_nb.views.plotting import CONFIG
 
     text = template("report.html").render(
-        page=page,
-        header=page.header(),
-        details=page.details(REPORT_CASES),
+        opening=Opening(page),
+        details=without_python(page.details(REPORT_CASES)),
+        method=without_python([page.method()])[0],
         charts=[
             chart.to_plotly_json() | {"config": CONFIG | {"responsive": True}} for chart in page.charts()
         ],
@@ -55,19 +55,13 @@ def _html(page: Page, path: Path) -> None:
 
 
 def _markdown(page: Page, path: Path) -> None:
-    blocks = (page.header(), page.conclusion(), *page.figures(), *page.details(REPORT_CASES), page.method())
-    path.write_text("\n\n".join(block.markdown() for block in blocks if block) + "\n", encoding="utf-8")
+    opening, rest = Opening(page), without_python([*page.details(REPORT_CASES), page.method()])
+    blocks = (opening.header, *opening.banners, *opening.figures, *rest)
+    path.write_text("\n\n".join(block.markdown() for block in blocks) + "\n", encoding="utf-8")
 
 
 def _xlsx(page: Page, path: Path) -> None:
-    lines = [("Report", page.header().name)]
-    for block in (page.conclusion(), *page.figures()):
-        if isinstance(block, Banner):
-            lines.append((block.title, block.text))
-        elif isinstance(block, Stats):
-            lines += [(stat.label, stat.text) for stat in block.stats]
-    summary = pl.DataFrame(scrub_json([*lines, *page.method().pairs]), ["item", "value"], orient="row")
-    write_xlsx({"Summary": summary, **dict(page.sheets())}, path)
+    write_xlsx(summary_lines(Opening(page), without_python([page.method()])[0]), dict(page.sheets()), path)
 
 
 def _png(page: Page, path: Path) -> None:
@@ -76,12 +70,13 @@ def _png(page: Page, path: Path) -> None:
 
     from orceval_nb.views.plotting import combined, label
 
-    picture, conclusion = combined(page.charts()), page.conclusion()
-    lines = textwrap.wrap(conclusion.text, 170, max_lines=3)
+    picture, opening = combined(page.charts()), Opening(page)
+    lines = textwrap.wrap(opening.answer.text, 170, max_lines=5)
+    lines += textwrap.wrap(" ".join(opening.caveats), 170, max_lines=4)
     top = 110 + 18 * len(lines)
     picture.update_layout(
         title={
-            "text": label(conclusion.title, 110),
+            "text": label(opening.answer.title, 120),
             "subtitle": {"text": "<br>".join(label(line, 200) for line in lines), "font": {"size": 13}},
             "font": {"size": 18, "color": "#16181d"},
             "pad": {"t": 24, "l": 24},
@@ -103,7 +98,9 @@ def _png(page: Page, path: Path) -> None:
 
 
 def _json(page: Page, path: Path) -> None:
-    data = scrub_json(loads(encode(page.data())))
+    opening = Opening(page)
+    top = {"headline": opening.answer.title, "caveats": opening.caveats}
+    data = scrub_json(loads(encode(top | page.data())))
     path.write_bytes(msgspec.json.format(encode(data), indent=2) + b"\n")
 
 

@@ -74,7 +74,7 @@ def test_a_workbook_holds_no_formula_or_link(hostile_subjects, kind, tmp_path):
 def test_a_workbook_keeps_text_and_marks_what_a_cell_cannot_hold(recorder, tmp_path):
     texts = [text for text in HOSTILE if text.isprintable()] + ["007", "😀" * 20_000]
     run = recorder.record("cells", [oe.Case(n, id=n) for n in range(len(texts))], dict(enumerate(texts)))
-    *short, long = pl.read_excel(run.report(tmp_path / "r.xlsx"), sheet_name="Rows")["actual_output"]
+    *short, long = pl.read_excel(run.report(tmp_path / "r.xlsx"), sheet_name="Rows")["Output"]
     assert short == texts[:-1]
     assert long.endswith("😀… [cut to fit a cell]")
 

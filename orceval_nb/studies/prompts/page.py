@@ -1,10 +1,11 @@
 """What a prompt search found: its figures, and its display and reports."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import polars as pl
 from markupsafe import Markup
 
 from orceval_nb.analysis.compare.comparison import Comparison
@@ -119,6 +120,11 @@ class PromptPage(StudyPage):
             note = f"{low} to {high}, on {counted(test.compared, 'case')}"
             stats.insert(0, Stat("Held-out gain, points", figure(test.delta_pct, "+"), note))
         return [Stats(stats), self._diff, *super().figures()]
+
+    def sheets(self) -> Iterator[tuple[str, pl.DataFrame]]:
+        yield from super().sheets()
+        if diff := self._diff:
+            yield "Prompt", pl.DataFrame({"original": [scrub(diff.before)], "proposed": [scrub(diff.after)]})
 
     def data(self) -> dict[str, Json]:
         test = self._test

@@ -15,6 +15,7 @@ from orceval_nb.views import comparisons, fields, runs, scores
 from orceval_nb.views.blocks import Banner, Chips, Facts, Header, Pill
 from orceval_nb.views.flows import flow_changes
 from orceval_nb.views.junit import VERDICT_PROBLEMS, JUnitCase
+from orceval_nb.views.pages.caveats import run_caveats
 from orceval_nb.views.pages.page import Blocks, Page
 from orceval_nb.views.pages.run import PASS_RATE_METHOD, run_data, run_facts, unfinished_outcomes
 
@@ -52,6 +53,10 @@ class ComparisonPage(Page):
 
     def conclusion(self) -> Banner:
         return comparisons.compare_banner(self.comparison)
+
+    def caveats(self) -> list[str]:
+        found = run_caveats([(run.label, run, summary) for run, summary in self.sides.values()])
+        return [*comparisons.critical_caveats(self.comparison), *found]
 
     def figures(self) -> Blocks:
         sides = self.sides.values()

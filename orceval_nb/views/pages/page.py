@@ -59,6 +59,10 @@ class Page(ABC):
     def outcomes(self) -> Iterator[JUnitCase]:
         """The result as test cases."""
 
+    @abstractmethod
+    def caveats(self) -> list[str]:
+        """What weakens the conclusion, besides any warning among the figures."""
+
     def properties(self) -> dict[str, float]:
         """Figures for CI to follow from run to run."""
         return {}
