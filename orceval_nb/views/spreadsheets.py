@@ -1,7 +1,8 @@
 """Tables as CSV and XLSX, in which text is never a formula."""
 
 import math
-from collections.abc import Iterable, Mapping
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,11 +18,22 @@ _MOST_ROWS: Final = 1_048_575
 _MOST_UNITS: Final = 32_767
 _CUT: Final = "… [cut to fit a cell]"
 _MOST_WIDTH: Final = 48
-_PAGE_WIDTH: Final = 230
+_PAGE_WIDTH: Final = 190
+_LABEL_WIDTH, _TEXT_WIDTH = 24, 80
+_FONT_SIZE: Final = 10
+_FONT_SIZES: Final = {"title": 15, "answer": 13}
+_BOLD: Final = 0.9
+"""How much of a line of plain text fits in bold."""
+_MOST_POINTS: Final = 409
+_OPTIONS: Final = {
+    "constant_memory": True,
+    "use_zip64": True,
+    "default_format_properties": {"font_name": "Arial", "font_size": _FONT_SIZE},
+}
 _CELL: Final[dict[str, object]] = {"text_wrap": True, "valign": "top"}
 _STYLES: Final[dict[str, dict[str, object]]] = {
-    "title": {"bold": True, "font_size": 16},
-    "answer": {"bold": True, "font_size": 14},
+    "title": {"bold": True},
+    "answer": {"bold": True},
     "heading": {"bold": True, "bg_color": "#F1F2F5", "bottom": 1},
     "text": {},
 }
@@ -50,7 +62,7 @@ def write_xlsx(summary: Iterable[SummaryLine], sheets: Mapping[str, pl.DataFrame
             )
     with (
         path.open("wb") as file,
-        xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book,
+        xlsxwriter.Workbook(file, _OPTIONS) as book,
     ):
         _write_summary(book, summary)
         for name, table in sheets.items():
@@ -67,28 +79,40 @@ def _add_sheet(book: Any, name: str) -> Any:
 
 
 def _write_summary(book: Any, lines: Iterable[SummaryLine]) -> None:
-    # No cell is merged and no height is set, since only then does a reader fit each row to its text.
     sheet = _add_sheet(book, "Summary")
     sheet.hide_gridlines(2)
     sheet.fit_to_pages(1, 0)
-    sheet.set_column(0, 0, 24)
-    sheet.set_column(1, 1, 88)
+    sheet.set_column(0, 0, _LABEL_WIDTH)
+    sheet.set_column(1, 1, _TEXT_WIDTH)
     for place, line in enumerate(lines):
         style = _CELL | _STYLES[line.style] | ({"bg_color": _TINTS[line.tone]} if line.tone else {})
+        size = _FONT_SIZES.get(line.style, _FONT_SIZE)
+        style |= {"font_size": size}
+        scale = _FONT_SIZE / size * (1 if line.style == "text" else _BOLD)
+        needed = max(_lines(line.label, _LABEL_WIDTH * scale * _BOLD), _lines(line.text, _TEXT_WIDTH * scale))
+        sheet.set_row(place, _height(needed, size))
         sheet.write(place, 0, line.label, book.add_format(style | {"bold": True}))
         sheet.write(place, 1, line.text, book.add_format(style))
 
 
 def _write_table(book: Any, name: str, table: pl.DataFrame) -> None:
-    sheet, printed_width = _add_sheet(book, name), 0
-    for place, column in enumerate(table):
+    sheet, printed_width, widths = _add_sheet(book, name), 0, list(map(_width, table))
+    headed = (
+        _lines(heading(name), (width - 1) * _BOLD) for name, width in zip(table.columns, widths, strict=True)
+    )
+    sheet.set_row(0, _height(max(headed)))
+    for place, (column, width) in enumerate(zip(table, widths, strict=True)):
         side = {"align": "right"} if column.dtype.is_numeric() else {"align": "left", "indent": 1}
         style = _CELL | side | {"num_format": number_format(column)}
-        is_empty, width = len(column) == column.null_count() > 0, _width(column)
+        is_empty = len(column) == column.null_count() > 0
         sheet.set_column(place, place, width, book.add_format(style), {"hidden": is_empty})
         sheet.write(0, place, heading(column.name), book.add_format(_CELL | _STYLES["heading"] | side))
         printed_width += 0 if is_empty else width
-    for line, values in enumerate(table.iter_rows(), start=1):
+    for line, (values, needed) in enumerate(
+        zip(table.iter_rows(), _row_lines(table, widths), strict=True), start=1
+    ):
+        if needed > 1:
+            sheet.set_row(line, _height(needed))
         sheet.write_row(line, 0, values)
     sheet.freeze_panes(1, 1)
     sheet.autofilter(0, 0, len(table), table.width - 1)
@@ -105,8 +129,36 @@ def _width(column: pl.Series) -> int:
         largest = column.cast(pl.Float64).abs().fill_null(0).sort().last() or 0
         widest = len(f"{largest:,.0f}") + (7 if column.dtype.is_float() else 0)
     else:
-        widest = max((len(str(value)) for value in column.drop_nulls().head(100)), default=0)
-    return min(max(widest, *map(len, heading(column.name).split())) + 4, _MOST_WIDTH)
+        widest = column.to_frame().select(_length(pl.first().cast(pl.String)).max()).item() or 0
+    return min(max(int(widest), *map(len, heading(column.name).split())) + 4, _MOST_WIDTH)
+
+
+def _length(text: pl.Expr) -> pl.Expr:
+    """In digits' widths, roughly. A Chinese character has three bytes, and takes two."""
+    return (text.str.len_chars() + text.str.len_bytes()) / 2
+
+
+def _row_lines(table: pl.DataFrame, widths: Sequence[int]) -> pl.Series:
+    """About how many lines each row's text takes."""
+    each = (
+        pl.col(column.name)
+        .str.split("\n")
+        .list.eval((_length(pl.element()) / (width - 4)).ceil().clip(1))
+        .list.sum()
+        for column, width in zip(table, widths, strict=True)
+        if column.dtype == pl.String
+    )
+    return table.select(pl.max_horizontal(pl.repeat(1, pl.len()), *each)).to_series()
+
+
+def _lines(text: str, width: float) -> int:
+    wide = (len(text.encode()) - len(text)) // 2
+    return max(1, len(textwrap.wrap(text + " x" * (wide // 2), int(width) - 2)))
+
+
+def _height(lines: float, font_size: int = _FONT_SIZE) -> float:
+    """In points. LibreOffice does not fit a row to its wrapped text when it opens a workbook."""
+    return min(1.3 * font_size * lines + 4, _MOST_POINTS)
 
 
 def _flat(table: pl.DataFrame) -> pl.DataFrame:

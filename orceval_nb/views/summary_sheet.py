@@ -59,7 +59,7 @@ def _pairs(block: Block) -> tuple[str, list[tuple[str, str]]]:
             for first, *rest in block.rows:
                 cells = zip(block.columns[1:], map(_text, rest), strict=False)
                 pairs.append((_text(first), " · ".join(f"{name}: {text}" for name, text in cells)))
-            return block.title or "Figures", pairs + [("", block.note)] * bool(block.note)
+            return block.title or block.columns[0], pairs + [("", block.note)] * bool(block.note)
     return "", []
 
 
