@@ -15,7 +15,7 @@ from orceval_nb.gates.rulings import Ruling
 from orceval_nb.studies.analysis import StudyAnalysis
 from orceval_nb.studies.page import StudyPage
 from orceval_nb.views.pages.comparison import ComparisonPage
-from orceval_nb.views.pages.opening import Opening
+from orceval_nb.views.pages.opening import Opening, check_in_words
 from orceval_nb.views.pages.run import RunPage
 from orceval_nb.views.reports import write_report
 from tests.views.pages import text_of
@@ -58,6 +58,11 @@ def test_unfinished_work_says_so_at_the_top_and_in_no_python(stopped, triage, tm
         assert "finished" in Opening(page).caveats[0]
         report = write_report(page, tmp_path / "r.md").read_text("utf-8")
         assert PYTHON.findall(text_of(MarkdownIt().render(report))) == []
+
+
+def test_a_check_is_put_in_words_and_its_text_is_kept():
+    check = oe.Contains('f(a_b="c") g()', negate=True).describe()
+    assert check_in_words(check) == r'Contains ("f(a_b=\"c\") g()", negate: true)'
 
 
 def test_an_inconclusive_comparison_claims_nothing_and_names_what_it_cannot_vouch_for(recorder, tmp_path):

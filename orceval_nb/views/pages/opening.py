@@ -1,12 +1,15 @@
 """How every report begins, whatever its format: the answer, and what weakens it."""
 
+import re
 from typing import Final
 
 from orceval_nb.core.spelling import plainly
-from orceval_nb.views.blocks import Banner, Block, Facts
+from orceval_nb.views.blocks import Banner, Block, Chips, Facts
 from orceval_nb.views.pages.page import Blocks, Page
 
 BEAR_IN_MIND: Final = "Bear in mind"
+# Quoted text is matched first, so that it stays as its user wrote it.
+_CALL: Final = re.compile(r'"(?:\\.|[^"\\])*"?|(?P<setting>\w+)=|(?P<empty>\(\))|(?<=\w)(?P<open>\()')
 
 
 class Opening:
@@ -18,7 +21,7 @@ class Opening:
         self.header = page.header()
         self.answer = Banner(found.status, found.title, plainly(found.text))
         self.caveats = list(dict.fromkeys(map(plainly, (*warnings, *page.caveats()))))
-        self.figures = [block for block in figures if block and not isinstance(block, Banner)]
+        self.figures = without_python([block for block in figures if not isinstance(block, Banner)])
 
     @property
     def banners(self) -> list[Banner]:
@@ -28,13 +31,27 @@ class Opening:
 
 def without_python(blocks: Blocks) -> list[Block]:
     """The blocks that are there, with our own sentences in a report's words."""
-    return [
-        Facts(block.title, [(label, plainly(text)) for label, text in block.pairs])
-        if isinstance(block, Facts)
-        else block
-        for block in blocks
-        if block
-    ]
+    return [_reworded(block) for block in blocks if block]
+
+
+def check_in_words(described: str) -> str:
+    """A check's description without Python's call: `Number(4, rel_tol=1)` is "Number (4, rel tol: 1)"."""
+
+    def reworded(found: re.Match[str]) -> str:
+        if found["setting"]:
+            return f"{found['setting'].replace('_', ' ')}: "
+        return "" if found["empty"] else " (" if found["open"] else found[0]
+
+    return _CALL.sub(reworded, described)
+
+
+def _reworded(block: Block) -> Block:
+    if isinstance(block, Facts):
+        return Facts(block.title, [(label, plainly(text)) for label, text in block.pairs])
+    if isinstance(block, Chips) and (checks := block.groups.get("Checked")):
+        checks = [check_in_words(check) if isinstance(check, str) else check for check in checks]
+        return Chips({**block.groups, "Checked": checks})
+    return block
 
 
 def _lines(warning: Banner) -> list[str]:

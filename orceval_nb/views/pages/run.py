@@ -24,8 +24,11 @@ from orceval_nb.store.rows import from_text
 from orceval_nb.targets import target_from_spec
 from orceval_nb.views import fields, runs, scores
 from orceval_nb.views.blocks import Banner, Facts, Header
+from orceval_nb.views.comparisons import compare_banner
 from orceval_nb.views.junit import JUnitCase, Problem
 from orceval_nb.views.markup import brief
+from orceval_nb.views.pages.caveats import run_caveats
+from orceval_nb.views.pages.opening import check_in_words
 from orceval_nb.views.pages.page import REPORT_CASES, Blocks, Page
 
 if TYPE_CHECKING:
@@ -75,29 +78,46 @@ class RunPage(Page):
         return runs.run_header(self.run, self.summary)
 
     def conclusion(self) -> Banner:
+        found, critical = self._result(), analysis.case_table(self.run).filter("critical")
+        if len(failed := critical.filter(pl.col("passed") < pl.col("repeats"))):
+            said = f"{counted(len(failed), 'critical case')} did not pass"
+            return Banner(
+                "fail", f"{said}. {found.title}", f"{said}: {listed(failed['case_id'])}.\n{found.text}"
+            )
+        if len(critical) and not self.summary.partial:
+            return dataclasses.replace(found, text=f"Every critical case that ran passed.\n{found.text}")
+        return found
+
+    def _result(self) -> Banner:
         summary, label = self.summary, self.run.label
         if self.run.stopped_early:
             return Banner("info", f"{label} stopped early, on a verdict", f"{self.run.reason}\n{summary}")
         if runs.unfinished(self.run, summary):
             return Banner("warn", f"{label} has not finished, so there is no result yet", str(summary))
-        if summary.unchecked == summary.total:
+        if summary.unchecked == summary.total or summary.interval is None:
             return Banner("warn", f"Nothing in {label} was checked", str(summary))
-        critical = analysis.case_table(self.run).filter("critical", pl.col("passed") < pl.col("repeats"))
-        lines = [str(summary)]
-        if len(critical):
-            lines.append(
-                f"{counted(len(critical), 'critical case')} did not pass: {listed(critical['case_id'])}."
-            )
+        low, high = map(wording.percent, summary.interval)
+        cases = counted(summary.cases, "case")
+        lines = [str(summary), f"Going by {cases}, its true pass rate is likely between {low} and {high}."]
         comparison = Comparison(self.run, self.earlier[0]) if self.earlier else None
         if comparison is not None:
             comparison = Unpaired(self.run, self.earlier[0]) if is_unpaired(comparison) else comparison
-            lines.append(comparison.conclusion)
+            lines.append(f"Against {comparison.baseline.label}: {compare_banner(comparison).title}.")
+            if comparison.verdict != "inconclusive" or comparison.score_changes.fallen():
+                lines.append(comparison.verdict_in_words)
         if summary.passed == summary.total:
             if comparison is not None and comparison.score_changes.fallen():
                 return Banner("warn", f"{label} passed every test, but a score fell", "\n".join(lines))
             return Banner("pass", f"{label} passed every test", "\n".join(lines))
         title = f"{label} passed {wording.percent(summary.pass_pct)} of its tests"
-        return Banner("warn" if len(critical) else "info", title, "\n".join(lines))
+        if comparison is not None and comparison.verdict != "inconclusive":
+            title += f", and is {comparison.verdict} than {comparison.baseline.label}"
+        return Banner(
+            "warn" if comparison and comparison.verdict == "worse" else "info", title, "\n".join(lines)
+        )
+
+    def caveats(self) -> list[str]:
+        return run_caveats([(self.run.label, self.run, self.summary)])
 
     def figures(self) -> Blocks:
         top = runs.unfinished(self.run, self.summary), runs.stat_row(self.summary), runs.checks(self.run)
@@ -214,7 +234,7 @@ def run_facts(run: StoredRun, summary: Summary) -> list[tuple[str, str]]:
     return [
         ("Outputs", origin_of(run, summary)),
         ("Cases", f"{dataset}: {counted(summary.cases, 'case')}{repeats}."),
-        ("Checks", "; ".join(brief(check, 300) for check in manifest.checks[:50]) or "None."),
+        ("Checks", "; ".join(check_in_words(brief(check, 300)) for check in manifest.checks[:50]) or "None."),
     ]
 
 
