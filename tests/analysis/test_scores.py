@@ -117,7 +117,7 @@ def test_scores_are_named_sliced_queried_and_exported(ws, tmp_path):
     for ending in ("xlsx", "xml", "json"):
         run.report(tmp_path / f"run.{ending}")
     sheet = pl.read_excel(tmp_path / "run.xlsx", sheet_name="Scores")
-    assert dict(sheet["name", "mean"].rows()) == means
+    assert dict(sheet["Name", "Mean"].rows()) == means
     properties = ElementTree.parse(tmp_path / "run.xml").iterfind(".//property")
     assert {each.get("name").removeprefix("score."): float(each.get("value")) for each in properties} == means
     assert len(json.loads((tmp_path / "run.json").read_text())["scores"]) == 4
