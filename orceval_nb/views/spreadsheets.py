@@ -126,7 +126,7 @@ def _write_table(book: Any, name: str, table: pl.DataFrame) -> None:
 def _width(column: pl.Series) -> int:
     """In characters. Longer text wraps, but a number that does not fit would show as ###."""
     if column.dtype.is_numeric():
-        largest = column.cast(pl.Float64).abs().fill_null(0).sort().last() or 0
+        largest = column.to_frame().select(pl.first().abs().max()).item() or 0
         widest = len(f"{largest:,.0f}") + (7 if column.dtype.is_float() else 0)
     else:
         widest = column.to_frame().select(_length(pl.first().cast(pl.String)).max()).item() or 0
@@ -173,5 +173,5 @@ def _write_text(sheet: Any, line: int, place: int, text: str, *style: Any) -> An
         text = units[: 2 * (_MOST_UNITS - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT
     if text.startswith("<r>") and text.endswith("</r>"):
         # XlsxWriter takes such text for rich-text XML of its own, and would write it unescaped.
-        return sheet.write_rich_string(line, place, text[0], text[1], text[2:], *style)
+        return sheet.write_rich_string(line, place, text[0], text[1], text[2:], *filter(None, style))
     return sheet.write_string(line, place, text, *style)
