@@ -20,7 +20,7 @@ from orceval_nb.views.pages.run import RunPage
 from orceval_nb.views.reports import write_report
 from tests.views.pages import text_of
 
-PYTHON = re.compile(r"\w\(\)|\w=|[a-z]_[a-z]")
+PYTHON = re.compile(r"\w\(\)|\w=|[a-z]_(?!f1)[a-z]")  # macro_f1 is the name of a score.
 ERRORS = "Errors count as not passed: 1 error in triage v2."
 
 

@@ -1,6 +1,7 @@
 """Workbooks as LibreOffice prints them."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -33,8 +34,8 @@ def test_libreoffice_prints_the_whole_answer_on_page_one_and_text_as_text(subjec
         opening = Opening(subject.page())
         for line in (opening.answer.title, *opening.answer.text.splitlines(), *opening.caveats):
             assert squeezed(line) in squeezed(pages[kind][0])
-        assert [bad for bad in ("###", "_", "TRUE") if bad in "".join(pages[kind])] == []
-    choices = next(page for page in pages["study"] if "Choices" in page and "Summary" not in page)
+        assert re.findall(r"###|TRUE|\w+_(?!f1)\w+", "".join(pages[kind])) == []
+    choices = " ".join(page for page in pages["study"] if "Choices Page" in page)
     assert {"97.5%", "-28.2", "$0.002"} <= set(choices.split())
     printed = squeezed("".join(pages["text"][1:]))
     for text in ('=HYPERLINK("https://example.invalid")', "=1+1", "-2+3", "@SUM(A1)", "<r><t>rich</t></r>"):
