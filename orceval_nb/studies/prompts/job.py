@@ -108,12 +108,12 @@ class PromptJob(StudyJob):
         tested = []
         if prompt is not None:
             # Searching until some prompt passes by luck must get harder each time.
-            inputs = [self._cases[case_id].input for case_id in held_out]
-            test = fingerprint([self._baseline.manifest.target_name, self._prompts[0], inputs])
+            inputs = {fingerprint(self._cases[case_id].input) for case_id in held_out}
+            test = fingerprint([self._baseline.manifest.target_name, self._prompts[0]])
             entry = self._context.store.catalog("held-out test").update(
-                test, lambda last: (last.body if last else {}) | {self._design.evaluation: True}
+                test, lambda last: (last.body if last else {}) | {self._design.evaluation: sorted(inputs)}
             )
-            tested = list(entry.body)
+            tested = [search for search, used in entry.body.items() if inputs.intersection(used)]
         self._note(is_decided=True, finalist=prompt, tested=len(tested))
 
     def _picks(self, prompt: str) -> Picks:

@@ -71,10 +71,16 @@ def words(**marks):
 def test_an_apps_parameter_is_improved_dry_and_a_second_test_is_harder(ws, model_server, proposer):
     run = ws.evaluate("words", shout, words(), params={"mark": "?"}, live=True)
     model_server.reply = "Be loud."
-    first, second = (ws.improve(run, param="style", **proposer | {"budget_usd": None}) for _ in range(2))
+    first = ws.improve(run, param="style", **proposer | {"budget_usd": None})
+    # Another held-out case does not make the others fresh.
+    edited = [oe.Case("w99", "W99?", id="w99"), *words()]
+    second = ws.improve(run.again(dataset=edited), param="style", **proposer | {"budget_usd": None})
+    assert set(first.held_out) != set(second.held_out)
     assert first.recommendation.run.settings["params"] == {"mark": "?", "style": "Be loud."}
     assert not any(each.live for each in first.runs)
-    assert [each.table_pl["p_adjusted"][1] for each in (first, second)] == pytest.approx([2 / 1024, 4 / 1024])
+    assert [each.table_pl["p_adjusted"][1] for each in (first, second)] == pytest.approx(
+        [2 / 1024, 4 / 2 ** len(second.held_out)]
+    )
 
 
 def test_a_better_prompt_that_breaks_a_held_out_critical_case_is_not_recommended(ws, model_server, proposer):
