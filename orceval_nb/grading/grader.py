@@ -9,6 +9,7 @@ from msgspec import structs
 
 from orceval_nb.capture.patching import Recording
 from orceval_nb.cases.case import Case
+from orceval_nb.core.chat import is_script
 from orceval_nb.core.errors import Error, listed
 from orceval_nb.core.reasoning import graded_part
 from orceval_nb.core.references import refuse_lost
@@ -42,9 +43,15 @@ class _CaseChecks:
 
 
 class Grader:
-    """Grades rows by an evaluation's evaluators and output expression, and each case's own metrics."""
+    """Grades rows by an evaluation's evaluators and output expression, and each case's own metrics.
 
-    def __init__(self, evaluators: Sequence[Evaluator], output: str | None, prices: Prices) -> None:
+    `simulation` is the simulated user, who is part of the test of each case that has no script.
+    """
+
+    def __init__(
+        self, evaluators: Sequence[Evaluator], output: str | None, prices: Prices, simulation: Json = None
+    ) -> None:
+        self._simulation = simulation
         self._evaluators = [as_evaluator(each) for each in evaluators]
         self._output = output
         self._prices = prices
@@ -110,6 +117,8 @@ class Grader:
             evaluators = [*(() if case.metrics_only else self._evaluators), *case.metrics]
             prints = sorted(each.fingerprint for each in evaluators)
             self._hashes[key] = fingerprint([prints, case.metrics_only, self._output])
+        if self._simulation and not is_script(case.input):
+            return fingerprint([self._hashes[key], self._simulation])
         return self._hashes[key]
 
     def metadata_hash(self, case: Case) -> str | None:

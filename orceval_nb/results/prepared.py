@@ -110,5 +110,7 @@ def prepare_evaluation(
     stopping = StopSettings.taken_from({"stop_early": stop_against is not None, "margin_pct": margin_pct})
     plan = plan_evaluation(context, name, target, dataset, evaluators, as_draft=False, **settings)
     return PreparedRun(
-        context, stopping.applied(plan, stop_against.stored) if stop_against else plan, as_draft=True
+        context,
+        stopping.applied(plan, context.store, stop_against.stored) if stop_against else plan,
+        as_draft=True,
     )

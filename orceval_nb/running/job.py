@@ -8,11 +8,9 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from msgspec import structs
 
 from orceval_nb.core import background
-from orceval_nb.core.chat import is_script
 from orceval_nb.core.errors import Error, Halt, ServerLost
 from orceval_nb.core.model_calls import all_missed, without_messages
 from orceval_nb.core.trace import Trace
-from orceval_nb.core.values import fingerprint
 from orceval_nb.core.verdict import Grade
 from orceval_nb.functions import CodeChanged
 from orceval_nb.llm.paying import OverBudget
@@ -275,8 +273,6 @@ class RunJob(Job):
         for unit, trace, grade in rows:
             row = Row(str(unit.case.id), unit.repeat, trace, grade)
             checks = self._grader.checks_hash(unit.case)
-            if (simulation := self.run.manifest.simulation) and not is_script(unit.case.input):
-                checks = fingerprint([checks, simulation])
             self._writer.add(unit.position, unit.case, row, checks, self._grader.metadata_hash(unit.case))
 
     async def _blame(self, unit: Unit) -> tuple[Trace, Grade]:

@@ -12,10 +12,11 @@ from pydantic import Field, StrictBool, model_validator
 
 from orceval_nb import llm
 from orceval_nb.cases import Case, Source
+from orceval_nb.core.chat import simulation_in
 from orceval_nb.core.errors import Error, listed, not_found
 from orceval_nb.core.overrides import Overrides
 from orceval_nb.core.trace import Trace
-from orceval_nb.core.values import fingerprint
+from orceval_nb.core.values import Json, fingerprint
 from orceval_nb.core.verdict import Grade
 from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.functions import CodeChanged, versions
@@ -166,7 +167,9 @@ def plan_evaluation(
     checks = evaluators_of(context, evaluators, beside=tracked)
     cases = [case for _, case in selected]
     check_scripts(ran, cases)
-    grader = checked_grader(context, checks, chosen.output, cases, ran.step_names())
+    grader = checked_grader(
+        context, checks, chosen.output, cases, ran.step_names(), simulation_in(ran.spec())
+    )
     if not context.keep_messages:
         grader.refuse_without_messages(cases)
     manifest = new_manifest(
@@ -228,9 +231,10 @@ def checked_grader(
     output: str | None,
     cases: Sequence[Case],
     step_names: set[str] | None,
+    simulation: Json = None,
 ) -> Grader:
     """Build a grader, and refuse any check that cannot work on these cases."""
-    grader = Grader(evaluators, output, context.prices.current())
+    grader = Grader(evaluators, output, context.prices.current(), simulation)
     grader.check(cases, step_names)
     return grader
 

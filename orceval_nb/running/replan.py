@@ -121,7 +121,7 @@ def plan_again(context: Context, run: StoredRun, /, **changes: Any) -> Plan:
         settings |= {"tags": asked.tags, "sample": asked.sample}
         if asked.cases and "dataset" not in changes:
             settings["cases"] = _with_parts(asked.cases, run, context.datasets.of(settings["dataset"]))
-    return stopping.applied(plan_evaluation(context, **settings | changes), run)
+    return stopping.applied(plan_evaluation(context, **settings | changes), context.store, run)
 
 
 def is_of_draft(context: Context, run: StoredRun) -> bool:
@@ -195,7 +195,7 @@ def _exact_plan(context: Context, run: StoredRun, originals: Originals, *, execu
     target = _as_it_ran(run, originals) if execute else None
     selected = enabled_cases(run.cases(), manifest.case_ids)
     cases = [case for _, case in selected]
-    grader = checked_grader(context, originals.evaluators, manifest.output, cases, None)
+    grader = checked_grader(context, originals.evaluators, manifest.output, cases, None, manifest.simulation)
     return Plan(manifest, originals, target, grader, cases, lambda: units_of(selected, manifest.repeat))
 
 
@@ -300,7 +300,7 @@ def plan_regrade(
         if len(cases) < sum(case.enabled for case in all_cases):
             changes["case_ids"] = [case.id for case in cases]
     step_names = target_from_spec(run.manifest.target).step_names() if run.manifest.target else set()
-    grader = checked_grader(context, checks, settings.output, cases, step_names)
+    grader = checked_grader(context, checks, settings.output, cases, step_names, run.manifest.simulation)
     manifest = structs.replace(
         run.manifest,
         **identity(),

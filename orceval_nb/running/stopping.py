@@ -38,10 +38,15 @@ class StopSettings(Model):
             raise Error("margin_pct needs stop_early=True. For a whole run, use compare().no_worse(margin).")
         return taken
 
-    def applied(self, plan: Plan, baseline: StoredRun) -> Plan:
-        """The plan, made to stop once it is decided against `baseline`, if that was asked for."""
+    def applied(self, plan: Plan, store: Store, last: StoredRun) -> Plan:
+        """The plan, made to stop once it is decided against `last`, if that was asked for.
+
+        One that stopped early hands on its own baseline. Its few cases are those that the edit was made to
+        fix, so they would flatter it, and its code may be gone, so it cannot be asked for others.
+        """
         if not self.stop_early:
             return plan
+        baseline = (baseline_of(store, last) if last.stopped_early else None) or last
         _require_comparable(plan, baseline)
         # By version: running the same code again draws no luckier order, and no edit is tuned to a known one.
         seed = fingerprint([plan.manifest.target_hash, plan.manifest.overrides.model_dump()])

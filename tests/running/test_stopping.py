@@ -36,8 +36,6 @@ def test_a_worse_run_stops_on_a_prefix_with_its_critical_cases_and_can_be_finish
     assert {"0", "1", "2", *order_of(run)[:8]} <= ran <= {"0", "1", "2", *order_of(run)[:23]}
     assert (diff.verdict, diff.look, diff.delta_pct) == ("worse", "early", -100)
     assert baseline.compare(run).verdict == "better"
-    with pytest.raises(oe.Error, match="needs a complete baseline, and e v2 is stopped"):
-        run.again(stop_early=True)
 
     diff = run.resume().compare(baseline)
     assert (run.status, run.stopped_early, run.summary.total) == ("done", False, 40)
@@ -113,3 +111,27 @@ def test_what_could_not_be_decided_is_refused_before_any_row(ws, settings, words
     with pytest.raises(oe.Error, match=words):
         baseline.again(target=echo, **settings)
     assert ws.run("e").version == 1
+
+
+def test_each_edit_after_a_run_that_stopped_early_is_tested_against_the_last_complete_one(ws):
+    baseline = baseline_of(ws, 40, is_right=False)
+    first = baseline.again(target=echo, stop_early=True)
+    second = first.again(target=lambda n: n + 0, stop_early=True)
+    assert (first.stopped_early, second.stopped_early, second.stop_baseline) == (True, True, baseline)
+    assert "shown better than e v1" in second.reason
+    assert second.compare().verdict == "better"
+    assert order_of(second) != order_of(first)
+    baseline.delete()
+    with pytest.raises(oe.Error, match="needs a complete baseline, and e v3 is stopped"):
+        second.again(stop_early=True)
+
+
+def test_a_simulated_chat_can_stop_early_but_not_against_another_user(ws):
+    def chat(turns):
+        return oe.Conversation(lambda _: "Hi", user=oe.SimulatedUser("stand-in/large"), max_turns=turns)
+
+    first = ws.evaluate("e", chat(1), [oe.Case("You want a refund.", "Hi")])
+    assert first.again(stop_early=True).compare().compared == 1
+    assert first.regrade().compare(first).compared == 1
+    with pytest.raises(oe.Error, match="none of these cases with these checks"):
+        first.again(target=chat(2), stop_early=True)
