@@ -73,6 +73,8 @@ class GateCheck:
         self.evidence: dict[str, int] = {}
         self.cases_keys: dict[str, str] = {}
         self.unconfirmed: dict[str, Unconfirmed] = {}
+        self.to_run: dict[str, Version] = {}
+        self.baselines: dict[str, int] = {}
         withdrawn = withdrawals(store, flow)
         self._set_aside = {event.run_id for event in withdrawn if event.action == "set aside"}
         self._unexplained = unexplained(withdrawn)
@@ -99,6 +101,7 @@ class GateCheck:
             yield from self._deletions(name, pin, current_key)
             run = self._latest(gate, pin, runs, current_key)
         except NotFound as lack:
+            self.to_run[name] = self.version
             yield Finding(name, "evidence", False, str(lack))
             return
         self.evidence[name] = run.manifest.version
@@ -201,6 +204,7 @@ class GateCheck:
                 yield self._compared(gate, pin, PooledComparison(run, earned[0], pool), there)
             return
         if not usable:
+            self.to_run[gate.evaluation] = there.version
             detail = (
                 f"version {there.version}, which is there now, has no complete run to compare with. Run it."
             )
@@ -221,6 +225,9 @@ class GateCheck:
 
     def _compared(self, gate: Gate, pin: Pin, comparison: PooledComparison, there: Promotion) -> Finding:
         run, baseline = comparison.candidate, comparison.baseline
+        self.baselines[gate.evaluation] = baseline.manifest.version
+        if not comparison.compared:
+            self.to_run[gate.evaluation] = there.version
         if gate.no_worse_pct is not None:
             # Both must hold, or rerunning only the cases that failed would close the gap.
             alone = regression_finding(gate, Comparison(run, baseline))
@@ -264,6 +271,7 @@ class GateCheck:
         way_out = f"Run version {there} on the current dataset"
         edited = failing.filter(rate("") < rate("baseline_"), change="changed_test")["case_id"]
         if len(edited):
+            self.to_run[finding.evaluation] = there
             detail = f"{listed(edited)} did better in {before}, and were edited since. {way_out}, to compare."
             return Finding(finding.evaluation, finding.requirement, False, detail)
         unknown = failing.filter((pl.col("change") == "added") | (pl.col("baseline_errors") > 0))["case_id"]

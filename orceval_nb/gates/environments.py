@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import polars as pl
 
-from orceval_nb.core.errors import Error, not_found
+from orceval_nb.core.errors import Error, Outdated, not_found
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.values import Json
 from orceval_nb.gates.check import GateCheck, exact_version
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from orceval_nb.targets import Target
 
 _MIN_SIMILARITY = 0.75
+_USUAL_ENVIRONMENTS = ("prod", "staging")
 
 
 class _Environment(msgspec.Struct):
@@ -121,6 +122,18 @@ class Gates:
         places = _environments(self._catalog.find(_name_of(flow)))
         return [name for name, place in places.items() if place.gates]
 
+    def suggested(self, flow: "str | Target") -> list[str]:
+        """A flow's environments, and then the usual ones that could not be taken for any of those."""
+        promoted = (event.environment for event in PromotionLog(self._store, _name_of(flow)).events())
+        known = list(dict.fromkeys([*self.environments(flow), *promoted]))
+        return [*known, *(name for name in _USUAL_ENVIRONMENTS if not _similar_name(name, known))]
+
+    def pinned_run(self, flow: "str | Target", environment: str, evaluation: str) -> int | None:
+        """The version of the run whose dataset and checks a gate has pinned, or else of the latest left."""
+        place = self._pinned(self._catalog.find(_name_of(flow))).get(environment, _Environment())
+        left, pin = [run.manifest.version for run in self._pinnable(evaluation)], place.pins.get(evaluation)
+        return pin.run_version if pin and pin.run_version in left else max(left, default=None)
+
     def check(
         self, flow: "str | Target", version: Version, environment: str, reason: str | None = None
     ) -> GateResult:
@@ -149,6 +162,8 @@ class Gates:
             tuple(dict.fromkeys(gate_check.notes)),
             gate_check.unconfirmed,
             gate_check.cases_keys,
+            gate_check.to_run,
+            gate_check.baselines,
         )
 
     def misplaced(self, flow: str, environment: str) -> str | None:
@@ -263,11 +278,13 @@ class GatedFlows(Flows):
         force: str | None = None,
         *,
         reason: str | None = None,
+        checked: GateResult | None = None,
     ) -> Promotion:
         """Put a version in an environment. Raises `oe.Error`, with the reasons, unless its gates pass.
 
         `reason` says why critical or regressed cases were disabled, deleted or edited. It waives no more.
         `force="the reason"` promotes it all the same, and logs that reason with what was not met.
+        With `checked`, an earlier result of `gates.check`, it is refused if that no longer holds.
         """
         name = _name_of(flow)
         _check_environment(to)
@@ -299,6 +316,12 @@ class GatedFlows(Flows):
                         raise not_found("This workspace", "evaluated workflow", name, sorted(known))
                 result = GateResult(
                     name, exact, to, (), {}, (f"{to!r} has no gate, so nothing was checked.",)
+                )
+            if checked is not None and not checked.covers(
+                self._gates.check(name, version, to) if reason else result
+            ):
+                raise Outdated(
+                    "Nothing was promoted, because its runs, cases or gates have changed since the check."
                 )
             if not result.passed and force is None:
                 raise Error(str(result))

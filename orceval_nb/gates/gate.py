@@ -96,6 +96,10 @@ class GateResult:
     """By evaluation, the regressions that may be only flakiness."""
     cases_keys: dict[str, str] = field(default_factory=dict)
     """Each evaluation's current cases."""
+    to_run: dict[str, int | str] = field(default_factory=dict)
+    """By evaluation, the version of which a run is lacking."""
+    baselines: dict[str, int] = field(default_factory=dict)
+    """By evaluation, the version of the run that it was compared with."""
 
     table = AsPandas("One record a requirement: evaluation, requirement, passed and detail.")
 
@@ -119,6 +123,12 @@ class GateResult:
         """Whether all that blocks it is a weakened case or a deleted run, which `reason=` answers."""
         unmet = {finding.requirement for finding in self.findings if not finding.passed}
         return bool(unmet) and unmet <= {UNWEAKENED, KEPT_RUNS}
+
+    def covers(self, later: "GateResult") -> bool:
+        """Whether a later check is of the same version, runs and cases, and finds nothing else unmet."""
+        names = ("flow", "version", "environment", "evidence", "cases_keys")
+        is_same = all(getattr(self, name) == getattr(later, name) for name in names)
+        return is_same and set(later.reasons) <= set(self.reasons)
 
     def __bool__(self) -> bool:
         return self.passed

@@ -1,23 +1,23 @@
 """The form that sets a gate."""
 
+import contextlib
 from collections.abc import Callable
-from typing import Final
+from typing import Any
 
 import ipywidgets
 
 from orceval_nb.core import wording
-from orceval_nb.core.errors import Error
+from orceval_nb.core.errors import NotFound
 from orceval_nb.core.values import ABSENT
 from orceval_nb.gates.gate import Gate
 
-from ..kit.controls import Box, HStack, Stack, field, set_visible
+from ..kit.controls import Box, HStack, Stack, field, number_in, set_visible
 from ..kit.form import in_order, input_for, settings_of
-from ..kit.inputs import choice
+from ..kit.inputs import Input, OnChange, choice
+from ..kit.named import NamedValues
+from ..kit.notice import Obstacle, WayOn
 from ..kit.panel import Panel
 from ..kit.rendering import render
-
-USUAL: Final = ("prod", "staging")
-"""The environments that are offered before a flow has any."""
 
 
 class GateForm(Stack):
@@ -35,18 +35,24 @@ class GateForm(Stack):
         runs = panel.ws.runs_pl.filter(purpose="evaluation", target=flow).reverse()
         known = runs["evaluation"].unique(maintain_order=True).to_list()
         if not (gate or known):
-            raise Error(f"A gate judges the runs of an evaluation, and {flow!r} has none. Launch one first.")
+            launch = WayOn("Launch one", lambda: panel.go("launch", flow=flow))
+            raise Obstacle(f"A gate judges the runs of an evaluation, and {flow!r} has none.", launch)
         name = gate.evaluation if gate else known[0]
-        places = dict.fromkeys([*panel.ws.gates.environments(flow), *USUAL])
-        self.environment = ipywidgets.Combobox(environment, options=list(places), disabled=bool(gate))
+        places = panel.ws.gates.suggested(flow)
+        self.environment = ipywidgets.Combobox(environment, options=places, disabled=bool(gate))
         self._gate = gate
         hint = "Its latest complete run of a version is the evidence."
         options = {each: each for each in known}
-        self.inputs = {"evaluation": choice("Evaluation", options, name, lambda: None, hint)} | {
+        self.inputs = {
+            "evaluation": choice("Evaluation", options, name, panel.guarded(self._suggest_scores), hint)
+        } | {
             setting: input_for(setting, about, getattr(gate, setting) if gate else ABSENT, lambda: None)
             for setting, about in Gate.model_fields.items()
-            if setting != "evaluation"
+            if setting not in ("evaluation", "min_scores")
         }
+        self.scores = NamedValues(panel, "Lowest mean scores", "Require a score…", _score_input)
+        self.scores.fill((gate and gate.min_scores) or {})
+        self._suggest_scores()
         self.inputs["evaluation"].control.disabled = bool(gate)
         self.repin = ipywidgets.Checkbox(indent=False)
         repin = field("Pin again", self.repin, "Accept the dataset and checks of the latest run from now on.")
@@ -61,6 +67,7 @@ class GateForm(Stack):
                 "critical cases must always pass",
             ),
             Box(place, *in_order(self.inputs.values()), repin, classes="oe-settings"),
+            self.scores,
             HStack(
                 panel.button("Save gate", self._save, "primary"),
                 panel.button("Cancel", lambda: on_done(None)),
@@ -69,8 +76,14 @@ class GateForm(Stack):
             classes="oe-card",
         )
 
+    def _suggest_scores(self) -> None:
+        with contextlib.suppress(NotFound):  # A gate can be set before its evaluation has run.
+            scores = self._panel.ws.run(self.inputs["evaluation"].read()).scores_pl
+            self.scores.suggest(dict.fromkeys(scores["name"], ABSENT))
+
     def _save(self) -> None:
-        environment, gate = self.environment.value.strip(), Gate(**settings_of(self.inputs))
+        environment = self.environment.value.strip()
+        gate = Gate(**settings_of(self.inputs), min_scores=self.scores.read() or None)
         gates = self._panel.ws.gates
 
         def save() -> None:
@@ -95,6 +108,14 @@ class GateForm(Stack):
 
         text = f"Versions will enter {environment} without passing {evaluation}."
         self._panel.confirm("Remove this gate?", text, "Remove", remove)
+
+
+def _score_input(name: str, least: Any, on_change: OnChange) -> Input:
+    label = f"Lowest mean {name}"
+    control = ipywidgets.Text("" if least is ABSENT else f"{least:g}", placeholder="0.8")
+    return Input(
+        label, control, least, on_change, lambda text: ABSENT if not text.strip() else number_in(text, label)
+    )
 
 
 def demands(gate: Gate) -> list[str]:

@@ -6,17 +6,18 @@ import ipywidgets
 
 from orceval_nb.core import wording
 from orceval_nb.core.errors import Error
-from orceval_nb.core.values import clip
 from orceval_nb.gates.gate import Gate, GateResult
 from orceval_nb.gates.promotions import Promotion
 from orceval_nb.views import blocks
-from orceval_nb.views.blocks import Banner, Pill
+from orceval_nb.views.blocks import Pill
 
 from ..kit.clickable import Clickable
 from ..kit.controls import HStack, Html, Stack, empty_state, field, heading, offer, set_visible
+from ..kit.notice import offering
 from ..kit.panel import Panel
 from ..kit.rendering import render
-from .form import USUAL, GateForm, demands
+from .findings import Findings, version_label
+from .form import GateForm, demands
 
 if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
@@ -49,7 +50,8 @@ class GatesPanel(Panel):
         self.environment = self.watch(ipywidgets.Dropdown(), self._forget)
         self.reason = ipywidgets.Text(placeholder="Why it should go ahead. This goes in the log.")
         self.cards = Clickable(self.guarded(self._clicked))
-        self._holder, self._findings, self._log = Stack(), Html(), Html()
+        self._holder, self._log = Stack(), Html()
+        self.findings = Findings(self, self.reason.focus)
         self._publish = self.button("Publish the draft", self._publish_draft, "quiet").add_class("oe-push")
         self._forcer = self.button("Force promotion", self._force, "danger")
         self._explainer = self.button("Promote with this reason", self._explain, "primary")
@@ -70,12 +72,13 @@ class GatesPanel(Panel):
         promotion = Stack(
             render("editors.html", "section", "Promote a version"),
             choices,
-            self._findings,
+            self.findings,
             self._forcing,
             classes="oe-card",
         )
         how = "A gate says what a version must show before it goes to an environment. Run a flow first."
-        self._none = Html(empty_state("No flows yet", how, "ws.flows.publish(flow)"))
+        launch = self.button("Launch a run", lambda: self.go("launch"), "primary")
+        self._none = Stack(empty_state("No flows yet", how), launch)
         self._setter = self.button("Set a gate", lambda: self._edit(self.environment.value, None))
         self._content = Stack(self.cards, self._holder, promotion, self._log)
         title = Html(
@@ -117,7 +120,7 @@ class GatesPanel(Panel):
             self._holder.show()
         offer(
             self.environment,
-            {place: place for place in (*places, *USUAL)},
+            {place: place for place in ws.gates.suggested(flow)},
             places[0] if is_new and places else None,
         )
         versions: list[Any] = [*ws.flows.versions(flow)]
@@ -125,7 +128,7 @@ class GatesPanel(Panel):
             versions = ws.runs_pl.filter(target=flow)["target_version"].drop_nulls().to_list()
         offered = [version for _, version in self.version.options]
         newest = versions[-1] if versions and (is_new or versions[-1] not in offered) else None
-        offer(self.version, {_label(version): version for version in reversed(versions)}, newest)
+        offer(self.version, {version_label(version): version for version in reversed(versions)}, newest)
         set_visible(self._publish, flow in ws.flows and ws.flows.get(flow).version is None)
         self._show_cards({place: held.get(place) for place in places})
         self._log.show(_log_table(ws.flows.log_pl(flow).reverse().rows(named=True)))
@@ -141,7 +144,7 @@ class GatesPanel(Panel):
 
         for place, version in held.items():
             gates = [(key(place, gate), gate, demands(gate)) for gate in self.ws.gates.get(self._flow, place)]
-            cards.append((place, version and _label(version), gates, key(place, None)))
+            cards.append((place, version and version_label(version), gates, key(place, None)))
         how = "Set a gate on one, such as prod. Then a version gets there only by passing it."
         self.cards.show(
             render("editors.html", "environments", cards)
@@ -169,7 +172,7 @@ class GatesPanel(Panel):
 
     def _forget(self) -> None:
         self.result = None
-        self._findings.show()
+        self.findings.draw(None)
         set_visible(self._forcing, False)
         self.select(flow=self._flow or None, version=self.version.value, environment=self.environment.value)
 
@@ -178,13 +181,15 @@ class GatesPanel(Panel):
             raise Error(f"{self._flow!r} has no version yet. Publish its draft first.")
         return self._flow, self.version.value, self.environment.value
 
-    def _check(self) -> None:
+    def _check(self, *, then_promote: bool = False) -> None:
         chosen = self._chosen()
 
         def show(result: GateResult) -> None:
-            if chosen == self._chosen():
+            if then_promote and result:
+                self._put(result)
+            elif chosen == self._chosen():
                 self.result = result
-                self._findings.show(*_findings(result))
+                self.findings.draw(result)
                 set_visible(self._forcing, not result)
                 set_visible(self._explainer, result.needs_only_reason)
                 set_visible(self._forcer, not result.needs_only_reason)
@@ -197,14 +202,13 @@ class GatesPanel(Panel):
     def _promote(self) -> None:
         flow, version, environment = chosen = self._chosen()
         if environment not in self.ws.gates.environments(flow):
-            title = f"Promote {_label(version)} to {environment}?"
-            self.confirm(
-                title, "It has no gate, so nothing is checked.", "Promote", lambda: self._put(chosen)
-            )
-        elif self.ws.gates.check(*chosen):
-            self._put(chosen)
+            title = f"Promote {version_label(version)} to {environment}?"
+            text = "It has no gate, so nothing is checked."
+            self.confirm(title, text, "Promote", lambda: self._done(self.ws.flows.promote(*chosen)))
+        elif self.result:
+            self._put(self.result)
         else:
-            self._check()
+            self._check(then_promote=True)
 
     def _given_reason(self, action: str) -> str:
         if reason := str(self.reason.value).strip():
@@ -212,7 +216,8 @@ class GatesPanel(Panel):
         raise Error(f"Give the reason for {action}, for the log.")
 
     def _explain(self) -> None:
-        self._done(self.ws.flows.promote(*self._chosen(), reason=self._given_reason("changing those cases")))
+        assert self.result is not None
+        self._put(self.result, reason=self._given_reason("those changes"))
 
     def _set_aside(self) -> None:
         run, reason = self.run_to_set_aside.value, self._given_reason("setting it aside")
@@ -227,18 +232,23 @@ class GatesPanel(Panel):
         self.confirm(f"Set {run.title} aside?", text, "Set it aside", set_aside)
 
     def _force(self) -> None:
-        chosen, reason = self._chosen(), self._given_reason("forcing it")
-        title = f"Force {_label(chosen[1])} into {chosen[2]}?"
+        result, reason = self.result, self._given_reason("forcing it")
+        assert result is not None
+        title = f"Force {version_label(result.version)} into {result.environment}?"
+        unmet = [f"{each.evaluation}: {each.requirement}" for each in result.findings if not each.passed]
         text = "It does not pass the gates. The log keeps your reason, and what was not met."
-        self.confirm(title, text, "Force it", lambda: self._put(chosen, reason))
+        self.confirm(title, text, "Force it", lambda: self._put(result, force=reason), unmet)
 
-    def _put(self, chosen: tuple[str, Any, str], reason: str | None = None) -> None:
-        self._done(self.ws.flows.promote(*chosen, force=reason))
+    def _put(self, result: GateResult, **grounds: str) -> None:
+        checked = result.flow, result.version, result.environment
+        with offering("Check again", self._check):
+            event = self.ws.flows.promote(*checked, checked=result, **grounds)
+        self._done(event)
 
     def _ask_to_roll_back(self, environment: str) -> None:
         flow, (*earlier, current) = self._flow, self._held[environment]
         if not earlier:
-            raise Error(f"{environment} held no version before {_label(current)}.")
+            raise Error(f"{environment} held no version before {version_label(current)}.")
 
         def roll_back() -> None:
             try:
@@ -247,13 +257,13 @@ class GatesPanel(Panel):
                 self._draw()  # A refusal means that the card is out of date.
             self._done(event)
 
-        title = f"Roll {environment} back from {_label(current)} to {_label(earlier[-1])}?"
+        title = f"Roll {environment} back from {version_label(current)} to {version_label(earlier[-1])}?"
         self.confirm(title, "No gate is checked.", "Roll back", roll_back)
 
     def _done(self, event: Promotion) -> None:
         self.reason.value = ""
         self._draw()
-        title = f"{event.action.capitalize()}: {_label(event.version)} is in {event.environment}"
+        title = f"{event.action.capitalize()}: {version_label(event.version)} is in {event.environment}"
         self.tell("warn" if event.unmet else "good", title, "\n".join([*event.unmet, *event.notes]))
 
     def _publish_draft(self) -> None:
@@ -263,30 +273,15 @@ class GatesPanel(Panel):
         self.tell("good", f"Published {self._flow} v{published.version}")
 
 
-def _label(version: object) -> str:
-    return f"v{version}" if str(version).isdecimal() else str(version)
-
-
-def _findings(result: GateResult) -> list[object]:
-    outcome = "passes" if result else "does not pass"
-    title = f"{_label(result.version)} {outcome} the gates of {result.environment}"
-    rows = [
-        (Pill("pass" if each.passed else "fail"), each.evaluation, each.requirement, clip(each.detail, 1000))
-        for each in result.findings
-    ]
-    table = blocks.Table(
-        "", ("Result", "Evaluation", "Requirement", "Detail"), rows, "", ("nowrap", "wrap", "nowrap")
-    )
-    return [Banner("pass" if result else "fail", title, clip("\n".join(result.notes), 2000)), table]
-
-
 def _log_table(events: list[dict[str, Any]]) -> blocks.Table | None:
     rows = [
         (
             wording.moment(event["at"]),
             event["environment"] or "",
             Pill(_TONES[event["action"]], event["action"]),
-            " → ".join(_label(version) for version in (event["previous"], event["version"]) if version),
+            " → ".join(
+                version_label(version) for version in (event["previous"], event["version"]) if version
+            ),
             render("editors.html", "grounds", event),
         )
         for event in events[:_LOGGED]

@@ -169,12 +169,14 @@ class LaunchPanel(Panel):
         run: "Run | None" = None,
         workflow: tuple[str, str | None] | None = None,
         version: int | str | None = None,
+        evaluation: str | None = None,
         **_: Any,
     ) -> None:
         """Fill the form in from a run, or for a dataset as it last ran, or with a flow or some cases.
 
         `flow`, or `workflow` as a type and task queue, replaces the target of the dataset's last run.
-        With a `version`, that version of `flow` runs on every case with no overrides, as a gate needs it.
+        With a `version`, that version of `flow` runs on every case with no overrides, as a gate needs it,
+        and joins any `evaluation` that is named.
         """
         with self._fill():
             if run is not None:
@@ -194,6 +196,13 @@ class LaunchPanel(Panel):
             if cases:
                 self.which.value, self.ids.value = "ids", "\n".join(cases)
             self._is_edited |= run is not None or dataset is not None
+            if evaluation and evaluation != self._default_name(self.target.name):
+                self.name.value = evaluation
+        if version is not None:
+            text = (
+                "If it has tools that write, a gate counts only a live run, unless the gate allows dry ones."
+            )
+            self.tell("info", f"Filled in for version {version} of {flow}, on every case", text)
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `ws.evaluate`, but for `live`."""

@@ -120,3 +120,39 @@ def test_a_reason_is_given_for_a_weaker_test_and_for_setting_a_run_aside(ws, pan
         ("set aside", "a trial"),
         ("promoted", "it was mistyped"),
     ]
+
+
+def test_no_usual_name_is_offered_beside_one_that_it_could_be_taken_for(ws, panel):
+    ws.gates.remove("shout", "prod", "shouting")
+    ws.gates.set("shout", "production", oe.Gate("shouting"))
+    panel.refresh()
+    assert list(dict(panel.environment.options)) == ["production", "staging"]
+    assert panel.press("Set a gate").form.environment.options == ("production", "staging")
+
+
+def test_unmet_requirements_lead_on_and_only_what_was_checked_is_forced(ws, panel):
+    panel.press("Promote").cards.pick("0")
+    panel.form.scores.add("recall").control.value = "0.8"
+    assert "recall ≥ 0.8" in panel.press("Save gate").cards.text
+    ws.flows.publish(oe.Flow("shout", [oe.Code("say", wrong)]))
+    panel.refresh()
+    assert "Run it" in panel.press("Check").text
+    panel.reason.value = "a drill"
+    panel.press("Force promotion")
+    ws.evaluate("shouting", ws.flows.get("shout", 2), "words")
+    panel.answer(True)
+    assert "changed since the check" in panel.error
+    assert ws.flows.environments("shout") == {"prod": 1}
+    panel.answer(True)
+    assert "Open the run" in panel.wait().text
+    panel.findings.table.act(str(len(panel.result.findings) - 1))
+    assert "shouting v2 against shouting v1" in panel.wait().text
+
+
+def test_a_version_with_no_run_opens_the_launcher_as_the_gate_needs_it(ws, panel):
+    ws.flows.publish(oe.Flow("shout", [oe.Code("say", wrong)]))
+    dashboard = ws.dashboard()
+    dashboard.go("gates")
+    dashboard.press("Check").panel.findings.table.act("0")
+    asked = dashboard.wait().panel.arguments()
+    assert (asked["name"], asked["target"].version, asked["dataset"]) == ("shouting", 2, "words")
