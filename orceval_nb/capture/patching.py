@@ -9,7 +9,6 @@ from typing import Any
 
 from orceval_nb.capture import scope
 from orceval_nb.capture.recorder import Recorder
-from orceval_nb.capture.wire import Interceptor
 
 _ADAPTERS = {
     "httpx": "httpx",
@@ -41,7 +40,7 @@ _installed = False
 class Recording:
     """A block whose model calls go to a recorder. A class, since grading enters one for every check."""
 
-    def __init__(self, recorder: Recorder, guard: Interceptor | None = None) -> None:
+    def __init__(self, recorder: Recorder, guard: scope.Guard | None = None) -> None:
         self._scope = scope.RowScope(recorder, guard=guard)
 
     def __enter__(self) -> None:

@@ -4,14 +4,23 @@ import contextlib
 import contextvars
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from orceval_nb.capture.recorder import Recorder
-from orceval_nb.capture.wire import Interceptor
+from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
 from orceval_nb.core.threads import before_each_start
+
+
+class Guard(Protocol):
+    """An interceptor that also has a say in the calls which cannot pass through it."""
+
+    def __call__(self, request: HttpRequest, send: Send) -> Awaitable[HttpResponse]: ...
+
+    def before_unread_tools(self) -> None:
+        """Hear that a model is to be offered tools, and that its reply will not be read. It may refuse."""
 
 
 class RowScope(NamedTuple):
@@ -19,8 +28,14 @@ class RowScope(NamedTuple):
 
     recorder: Recorder
     thread: threading.Thread | None = None
-    guard: Interceptor | None = None
+    guard: Guard | None = None
     """The outermost interceptor. It alone goes on once the step has ended, as the step's code may."""
+
+    def miss_a_call(self, *, may_offer_tools: bool) -> None:
+        """Note a model call that is about to be sent and cannot be read."""
+        self.recorder.missed_a_call = True
+        if may_offer_tools and self.guard:
+            self.guard.before_unread_tools()
 
 
 active: contextvars.ContextVar[RowScope | None] = contextvars.ContextVar("row_scope", default=None)

@@ -107,3 +107,18 @@ def test_grpc_to_a_model_counts(method, unknown):
         assert [is_unknown(blocking), is_unknown(lambda: asyncio.run(awaited()))] == [unknown] * 2
     finally:
         server.stop(None).wait()
+
+
+def test_tools_on_a_call_that_cannot_be_read_are_refused_dry_and_may_have_written_live(ws, provider):
+    url, tools = provider.url, [{"type": "function", "function": {"name": "refund"}}]
+
+    def app(text):
+        with contextlib.suppress(Exception):
+            apps.with_http_client(url, {"model": apps.MODEL, "messages": [apps.user(text)], "tools": tools})
+        return "fine"
+
+    provider.reply = "ok"
+    assert "a dry run cannot hold them back" in ws.execute(app, "Hi").error
+    run = ws.evaluate("e", app, [oe.Case("Hi", "fine")], live=True)
+    assert run.execution(run.rows["case_id"][0]).trace.may_have_written
+    assert len([each for each in provider.log if each.body]) == 1

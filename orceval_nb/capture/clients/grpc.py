@@ -24,7 +24,10 @@ def _watched(call: Any) -> Any:
     @functools.wraps(call)
     def watched_call(stub: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (row := scope.current()) and _OF_A_MODEL.search(stub._method):
-            row.recorder.missed_a_call = True
+            # A stream of requests cannot be looked into without using it up.
+            request = args[0] if args else kwargs.get("request")
+            is_one = type(stub).__name__.lstrip("_").startswith("Unary")
+            row.miss_a_call(may_offer_tools=not is_one or bool(getattr(request, "tools", None)))
         return call(stub, *args, **kwargs)
 
     return watched_call

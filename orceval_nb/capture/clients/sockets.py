@@ -12,6 +12,7 @@ _SENDERS = {"socket": ("send", "sendall"), "SSLSocket": ("send",), "SSLObject": 
 _REQUEST_LINE = re.compile(rb"POST ([^ ?]+)\S* HTTP/1")
 # Other services have paths such as /messages too.
 _OF_A_MODEL = re.compile(rb'"(model|messages|contents)"\s*:')
+_TOOLS = re.compile(rb'"(tools|functions|mcp_servers)"\s*:\s*\[\s*\{')
 _WEBSOCKET = re.compile(
     rb"GET [^ ?]*(/realtime|/responses|BidiGenerateContent\w*)(\?\S*)? HTTP/1(?is:.*upgrade: *websocket)"
 )
@@ -39,8 +40,10 @@ def _watched(send: Any) -> Any:
             if line := _REQUEST_LINE.match(data):
                 is_models = protocols.may_be_call(unquote(bytes(line[1])))
                 (_posting.add if is_models else _posting.discard)(connection)
-            if connection in _talking or (connection in _posting and _OF_A_MODEL.search(data)):
-                row.recorder.missed_a_call = True
+            if connection in _talking:
+                row.miss_a_call(may_offer_tools=True)
+            elif connection in _posting and _OF_A_MODEL.search(data):
+                row.miss_a_call(may_offer_tools=bool(_TOOLS.search(data)))
         return send(connection, data, *args, **kwargs)
 
     return watched_send

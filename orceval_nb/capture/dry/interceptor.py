@@ -52,6 +52,16 @@ class GuardingInterceptor:
             error = {"message": f"orceval: {refusal}", "type": "invalid_request_error", "code": 400}
             return HttpResponse.made_up(400, encode({"error": error, "message": error["message"]}))
 
+    def before_unread_tools(self) -> None:
+        """Refuse such a call in a dry run. In a live one, the row may write from here on."""
+        if not self.guard.live:
+            self.guard.refuse(
+                "it may offer a model tools over gRPC, a WebSocket or a raw socket, where a dry run cannot "
+                "hold them back. Call the model with an HTTP client, or run with live=True."
+            )
+        if not self.guard.wrote:
+            self.guard.before_write()
+
     def _check_hosted_tools(self, request: HttpRequest) -> None:
         if not (acting := offers.acting_tools(request, self.guard.readonly)):
             return
