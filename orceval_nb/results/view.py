@@ -44,6 +44,11 @@ class RunView(RunPage):
         """What was run, on which cases, and what the rows were checked for."""
         return Chips({**runs.subject(self.run).groups, **runs.checks(self.run).groups})
 
+    @property
+    def score_names(self) -> list[str]:
+        """The scores that its evaluators gave."""
+        return [score.name for score in self._scores if score.evaluator]
+
     def breakdown(self) -> list[Table]:
         """The tables of scores, by field, by tag and by label, where the run has any."""
         tables = (

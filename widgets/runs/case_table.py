@@ -1,6 +1,6 @@
 """The table of a run's cases, with its filters and pages, and room beside it for one of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import ipywidgets
@@ -15,7 +15,7 @@ from orceval_nb.views.blocks import Pill
 from orceval_nb.views.markup import brief
 
 from ..kit.clickable import Column, Pager, SelectTable, Tabs, action
-from ..kit.controls import Box, HStack, Stack, Widget, empty_state, offer, search_box, set_visible
+from ..kit.controls import Box, HStack, Stack, Widget, empty_state, number_in, offer, search_box, set_visible
 from ..kit.panel import Panel
 from ..kit.rendering import render
 
@@ -27,7 +27,8 @@ _SHARED_SHOWN: Final = 10
 _MOST_TAGS: Final = 200
 _MOST_REPEATS: Final = 50
 _RESULT: Final = Column("Result", "nowrap", "1%", "status")
-_CASE: Final = Column("Case", "line", sort="case_id")
+_CASE: Final = Column("Case", "nowrap", "1%", "case_id")
+_LONGEST_ID: Final = 20
 _MEASURES: Final[dict[str, tuple[str, Callable[[float | None], str]]]] = {
     "score": ("Score", wording.score),
     "latency_ms": ("Latency", wording.duration),
@@ -46,7 +47,12 @@ class CaseTable(Stack):
         self.filter = Tabs({"all": "All"}, panel.guarded(lambda _: self.turn_to(1)), segmented=True)
         self.search = search_box("Search ids, inputs, outputs and reasons")
         self.tag = ipywidgets.Dropdown(description="Tag")
-        for control in (self.search, self.tag):
+        self.field = ipywidgets.Dropdown(description="Field")
+        self.score = ipywidgets.Dropdown(description="Score")
+        self.below = ipywidgets.Text(description="Score under", placeholder="Score under").add_class(
+            "oe-short"
+        )
+        for control in (self.search, self.tag, self.field, self.score, self.below):
             panel.watch(control, lambda: self.turn_to(1))
         self.table = SelectTable(
             [],
@@ -56,15 +62,45 @@ class CaseTable(Stack):
         )
         self.pager = Pager(panel.guarded(self.turn_to))
         self._split = Box(Stack(self.table, self.pager, classes="oe-tight"), detail, classes="oe-cases")
-        super().__init__(HStack(self.filter, self.search, self.tag), self._split)
+        super().__init__(
+            HStack(
+                self.filter,
+                self.search,
+                self.tag,
+                self.field,
+                self.score,
+                self.below,
+                classes="oe-case-filters",
+            ),
+            self._split,
+        )
         set_visible(detail, False)
 
-    def load(self, browser: Browser, repeats: int, show: str | None = None) -> None:
+    def reset(self) -> None:
+        """Forget the cases that are shown, with their search, filters, order and page."""
+        self._browser, self._unfolded = None, set()
+        self.search.value = self.below.value = ""
+        for menu in (self.tag, self.field, self.score):
+            menu.options = []
+        self.filter.selected, self.table.order, self.pager.number = "all", (None, False), 1
+
+    def load(
+        self, browser: Browser, repeats: int, show: str | None = None, scores: Sequence[str] = ()
+    ) -> None:
         """Show a run's cases under the same filters, as far as they apply to it, or else under `show`."""
         self._browser = None  # Setting the tags must not draw the table that is being replaced.
         tags = {f"# {clip(tag, 60)}": tag for tag in browser.tags[:_MOST_TAGS]}
         offer(self.tag, {"All tags": None} | tags)
-        set_visible(self.tag, tags)
+        fields = list(browser.faults)[:_MOST_TAGS] if scores else []
+        offer(self.field, {"All fields": None} | {f"Faults in {clip(name, 60)}": name for name in fields})
+        offer(self.score, {clip(name, 60): name for name in scores[:_MOST_TAGS]})
+        for control, choices in (
+            (self.tag, tags),
+            (self.field, fields),
+            (self.score, scores[1:]),
+            (self.below, scores),
+        ):
+            set_visible(control, choices)
         counts = {name: count for name, count in browser.counts.items() if count or name == "all"}
         show = show or self.filter.selected
         self.filter.selected = show if show in counts else "all"
@@ -105,6 +141,9 @@ class CaseTable(Stack):
             show=self.filter.selected or "all",
             search=self.search.value,
             tag=self.tag.value,
+            field=self.field.value,
+            score=self.score.value,
+            below=number_in(self.below.value, "Score under"),
             sort=sort or "position",
             descending=descending,
             holding=holding,
@@ -117,9 +156,11 @@ class CaseTable(Stack):
             if case_id in self._unfolded and self._can_unfold(case):
                 for row in browser.repeats(case_id).head(_MOST_REPEATS).iter_rows(named=True):
                     name = render("runs.html", "repeat_name", row["repeat"])
+                    if len(self.score.options) > 1:  # A row's own score is none of the named ones.
+                        row["score"] = None
                     rows[case_id, row["repeat"]] = [Pill(row["status"]), name, *_cells(row, texts, measures)]
         self.table.empty = (
-            empty_state("No case matches", "Clear the search, or choose All.")
+            empty_state("No case matches", "Clear the search and the filters.")
             if browser.counts["all"]
             else empty_state("No row has finished yet")
         )
@@ -135,23 +176,24 @@ class CaseTable(Stack):
         elif not page.cases["expected"].count():
             del texts["expected"]
         if self.table.selected:
-            self.table.columns = [_RESULT, _CASE]
+            self.table.columns = [_RESULT, _CASE._replace(width="")]
             return [], []
         # An id gets the room that it needs, and the texts share the rest by how much each has to show.
         name, *longest = page.cases.select(pl.col("case_id", *texts).str.len_chars().max().fill_null(0)).row(
             0
         )
-        name_width = 60 + 7 * min(name, 14) + 15 * (self._repeats > 1)
+        name_width = 30 + 7 * min(name, _LONGEST_ID) + 15 * (self._repeats > 1)
         needs = [min(length, 45) + 10 for length in longest]
         spare = 86 - 10 * len(measures) - name_width // 8
+        titles = {"score": clip(self.score.value or "", 14)}
         self.table.columns = [
             _RESULT,
-            _CASE._replace(width=f"{name_width}px"),
+            _CASE,
             *(
                 Column(title, "line", f"{spare * need // sum(needs)}%")
                 for title, need in zip(texts.values(), needs, strict=True)
             ),
-            *(Column(_MEASURES[name][0], "number", "1%", name) for name in measures),
+            *(Column(titles.get(name) or _MEASURES[name][0], "number", "1%", name) for name in measures),
         ]
         return list(texts), measures
 
@@ -159,10 +201,12 @@ class CaseTable(Stack):
         return case["repeats"] > 1 and "change" not in case
 
     def _name(self, case: dict[str, Any]) -> Markup:
-        case_id, name, toggle = case["case_id"], brief(case["case_id"], 80), ""
+        case_id, name, toggle = case["case_id"], brief(case["case_id"], 200), ""
+        # Ids often differ only at their end, so a long one loses its middle.
+        short = name if len(name) <= _LONGEST_ID else f"{name[:8]}…{name[9 - _LONGEST_ID :]}"
         if self._can_unfold(case):
             toggle = action("▾" if case_id in self._unfolded else "▸", case_id, f"Repeats of {name}")
-        return render("runs.html", "case_name", name, case["critical"], toggle)
+        return render("run.html", "case_name", short, name, case["critical"], toggle)
 
 
 def _result(case: dict[str, Any]) -> Pill:

@@ -1,22 +1,24 @@
 """A run against a baseline."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 import polars as pl
 
-from orceval_nb.core import wording
+from orceval_nb.core.spelling import plainly
 from orceval_nb.core.values import clip
-from orceval_nb.core.wording import counted
+from orceval_nb.results import reruns
 from orceval_nb.views import comparisons
-from orceval_nb.views.blocks import Banner, Header, Pill, Table
+from orceval_nb.views.blocks import Banner, Header, Pill
 from orceval_nb.views.fields import changed_fields_table
 from orceval_nb.views.flows import flow_changes
 
 from ..kit.controls import HStack, Html, Stack, offer, set_visible
 from ..kit.export import Export
 from ..kit.panel import Panel
+from ..kit.rendering import render
+from .asking import start_rerun
 from .case_table import CaseTable
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class ComparePanel(Panel):
     ) -> None:
         super().__init__(ws)
         self._loading = False
+        self._going: list[Confirmation] = []
         self._header, self._figures, self._confirmation, self._rest, self._outputs = (
             Html() for _ in range(5)
         )
@@ -49,15 +52,17 @@ class ComparePanel(Panel):
         self.cases = CaseTable(self, lambda case_id, _: self.open_case(case_id), detail)
         hint = f"Run the changed cases {_REPEATS} more times on both sides, to tell real changes from noise"
         self._rerun = self.button("Confirm changes", self._ask_to_rerun, tooltip=hint)
+        self._stop = self.stop_button("Stop confirming", self._stop_rerun)
         self.export = Export(self, lambda path: self.diff.report(path), lambda: self.diff.title)
         toolbar = HStack(
             Html("Against", classes="oe-label"),
             self.baseline.add_class("oe-choice"),
             self.button("Swap", lambda: self.visit(self.diff.runs[1], self.diff.runs[0])),
             self._rerun,
+            self._stop,
             self.export.add_class("oe-push"),
         )
-        self.body.show(self._header, toolbar, self._figures, self._confirmation, self.cases, self._rest)
+        self.body.show(self._header, toolbar, self._confirmation, self._figures, self.cases, self._rest)
         set_visible(self.body, False)
         self.guarded(self.visit)(run, baseline)
 
@@ -71,22 +76,50 @@ class ComparePanel(Panel):
         """Compare two runs, and perhaps open one case."""
         if run is None:
             return
-        self.diff = diff = run.compare(baseline)
+        diff = run.compare(baseline)
+        if diff.runs != (self.selection.get("run"), self.selection.get("baseline")):
+            self.cases.reset()
+        self.diff = diff
         set_visible(self.body, True)
-        page = diff.page()
-        self._header.show(page.header())
-        fields = changed_fields_table(diff.fields_pl)
-        self._figures.show(page.conclusion(), *page.figures(), fields, flow_changes(diff.flow_changes))
-        self._confirmation.show()
+        self._header.show(diff.page().header())
         self._rest.show(comparisons.metric_table(diff), comparisons.left_out(diff, _MOST_LISTED))
         self.close_case()
-        self.cases.pager.number = 1
         self.cases.load(diff.browse(), run.settings["repeat"], "changed")
-        executes = all(side.target_name for side in diff.runs)
-        set_visible(self._rerun, executes and self._changed())
+        self.refresh()
         self._offer_baselines()
         if case_id is not None:
             self.open_case(case_id)
+
+    def refresh(self) -> None:
+        """Show the findings, led by what confirmations have found, and keep up with one that goes on."""
+        if not self.selection:
+            return
+        confirmations = self.diff.confirmations
+        self._going = [each for each in confirmations if each.status == "running"]
+        last = confirmations[-1] if confirmations and not self._going else None
+        stopped = last and last.reason and Banner("warn", "The confirmation stopped", plainly(last.reason))
+        self._confirmation.show(stopped or None)
+        page, diff = self.diff.page(), self.diff
+        banner, fields = page.conclusion(), changed_fields_table(diff.fields_pl)
+        banner = dataclasses.replace(banner, text=plainly(banner.text))
+        self._figures.show(banner, *page.figures(), fields, flow_changes(diff.flow_changes))
+        executes = all(side.target_name for side in diff.runs)
+        set_visible(self._rerun, executes and self._changed() and not self._going)
+        set_visible(self._stop, self._going)
+        if self._going:
+            self._show_progress()
+            self.follow(self._follow_reruns)
+
+    def _follow_reruns(self) -> bool:
+        if any(each.status == "running" for each in self._going):
+            self._show_progress()
+        elif self._going:
+            self.refresh()
+        return bool(self._going)
+
+    def _show_progress(self) -> None:
+        finished, planned = map(sum, zip(*(each.progress for each in self._going), strict=True))
+        self._confirmation.show(render("runs.html", "progress", {"running": finished}, planned))
 
     def open_case(self, case_id: str) -> None:
         """Show a case's two outputs side by side."""
@@ -130,35 +163,8 @@ class ComparePanel(Panel):
 
     def _ask_to_rerun(self) -> None:
         diff = self.diff
-        live = any(run.live for run in diff.runs)
-        rows = counted(2 * _REPEATS * self._changed(), "row")
+        start_rerun(self, lambda: reruns.confirm(diff, _REPEATS), lambda _: self.refresh(), always_ask=True)
 
-        def show(confirmation: "Confirmation") -> None:
-            if self.diff is diff:
-                self._confirmation.show(Banner("info", "Rerun", repr(confirmation)), _outcomes(confirmation))
-
-        def rerun() -> None:
-            self.start(f"Running {rows}", lambda: diff.confirm(_REPEATS, live=live), show)
-
-        if live:
-            self.confirm_if_live(live, rows, rerun)
-        else:
-            text = f"Each changed case runs {_REPEATS} times on both sides. Model calls are paid for."
-            self.confirm(f"Run {rows}?", text, "Yes, run them", rerun)
-
-
-def _outcomes(confirmation: "Confirmation") -> Table:
-    cases = confirmation.table
-    rows: list[Sequence[str | Pill]] = [
-        (
-            Pill(case["outcome"]),
-            clip(case["case_id"], 60),
-            *(
-                f"{wording.count(case[f'{side}passed'])}/{wording.count(case[f'{side}repeats'])}"
-                for side in ("baseline_", "")
-            ),
-        )
-        for case in cases.head(_MOST_LISTED).iter_rows(named=True)
-    ]
-    columns, styles = ("Outcome", "Case", "Before", "After"), ("nowrap", "data", "number", "number")
-    return Table("Reruns", columns, rows, wording.part_of(len(rows), len(cases)), styles)
+    def _stop_rerun(self) -> None:
+        for confirmation in self._going:
+            confirmation.cancel()

@@ -7,12 +7,14 @@ import polars as pl
 
 from orceval_nb.analysis.browsing import PAGE_SIZE
 from orceval_nb.core import wording
+from orceval_nb.core.errors import NotFound
 from orceval_nb.core.values import clip
 from orceval_nb.views.blocks import Rate
 
 from ..kit.clickable import Column, Pager, SelectTable
 from ..kit.controls import HStack, Html, Stack, empty_state, heading, search_box, set_visible
 from ..kit.panel import Panel, PanelT
+from ..kit.removed import removed
 from ..kit.rendering import render
 
 if TYPE_CHECKING:
@@ -44,11 +46,12 @@ class RunsPanel(Panel):
         self.run_panel: RunPanel | None = None
         self.compare_panel: ComparePanel | None = None
         self._shown: Panel | None = None
+        self._trail: list[dict[str, Any]] = []
         self._runs = pl.DataFrame()
         self.search = self.watch(search_box("Search by name, flow or dataset"), self._turn_to)
         side_runs = ipywidgets.Checkbox(description="Side runs", indent=False, tooltip="Studies and reruns")
         self.side_runs = self.watch(side_runs, self._turn_to)
-        self.table = SelectTable(_COLUMNS, self.guarded(lambda key: self.visit(self.ws.run(*key))))
+        self.table = SelectTable(_COLUMNS, self.guarded(self._open))
         self.pager = Pager(self.guarded(self._turn_to))
         self._filters = HStack(self.search, self.side_runs)
         top = HStack(
@@ -72,6 +75,25 @@ class RunsPanel(Panel):
 
     def visit(self, run: "Run | None" = None, baseline: "Run | int | None" = None, **row: Any) -> None:
         """Show a run, or with a baseline its comparison, or with neither the list."""
+        self._trail = []
+        self._arrive(run, baseline, **row)
+
+    def back_to_list(self) -> None:
+        """List the runs, and forget the one that was open."""
+        for panel in filter(None, (self.run_panel, self.compare_panel)):
+            panel.selection = {}
+        self.visit()
+
+    def _open(self, key: tuple[str, int]) -> None:
+        try:
+            run = self.ws.run(*key)
+        except NotFound:
+            self.refresh()
+            self.tell("info", f"The run {key[0]} v{key[1]} is no longer here", "It was deleted or renamed.")
+        else:
+            self.visit(run)
+
+    def _arrive(self, run: "Run | None" = None, baseline: "Run | int | None" = None, **row: Any) -> None:
         from .compare import ComparePanel
         from .run import RunPanel
 
@@ -89,14 +111,22 @@ class RunsPanel(Panel):
     def go(self, place: str, **what: Any) -> None:
         """Open a run here, and anything else where it belongs."""
         if place == "runs":
-            self.guarded(self.visit)(**what)
+            self._trail += [self.selection] if self.selection else []
+            self.guarded(self._arrive)(**what)
         else:
             super().go(place, **what)
 
     def go_back(self) -> None:
-        """From a comparison to its run, and from a run to the list."""
-        comparing = self._shown is self.compare_panel
-        self.visit(self.selection.get("run") if comparing else None)
+        """Back to where the user was. With no such place, from a comparison to its run, or to the list."""
+        before = self._before()
+        del self._trail[-1:]
+        self._arrive(**before)
+
+    def _before(self) -> dict[str, Any]:
+        self._trail = [place for place in self._trail if removed(self.ws, place) is None]
+        if self._trail:
+            return self._trail[-1]
+        return {"run": self.selection["run"]} if "baseline" in self.selection else {}
 
     def _add(self, panel: PanelT) -> PanelT:
         self.body.show(*self.body.children, self.adopt(panel))
@@ -112,8 +142,11 @@ class RunsPanel(Panel):
             set_visible(each, each is panel)
         set_visible(self._list, panel is None)
         set_visible(self._back, panel is not None)
-        self._back.description = "← The run" if panel is self.compare_panel else "← All runs"
         self._mirror()
+        before = self._before()
+        self._back.description = (
+            "← The comparison" if "baseline" in before else "← The run" if before else "← All runs"
+        )
         if panel is None:
             self.table.selected = None
             self.refresh()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Final
 
 import ipywidgets
 
+from orceval_nb.core.spelling import plainly
 from orceval_nb.core.values import ABSENT, clip
 from orceval_nb.views.blocks import Banner
 from orceval_nb.views.conversations import conversation
@@ -40,7 +41,7 @@ class ReviewPanel(Panel):
         self._last, self._row = Html(), Html()
         title = Html(heading("Review", f"A random sample of {run.title}"), classes="oe-grow")
         set_visible(chosen := field("Check", self.check), checks)
-        self.body.show(HStack(title, chosen, field("Reviewer", name)), self.controls, self._row, self._last)
+        self.body.show(HStack(title, chosen, field("Reviewer", name)), self.controls, self._last, self._row)
         self.guarded(self.refresh)()
 
     @property
@@ -59,16 +60,18 @@ class ReviewPanel(Panel):
             case_id, repeat = self._rows[place]
             case, row = run.case(case_id), run.row(case_id, repeat)
             chat, rubric = conversation(row.trace), run.rubric(case_id, self.check.value)
+            context = run.judge_context(row, self.check.value)
             self._row.show(
                 pane("Rubric", rubric, _WIDTH) if rubric else None,
                 chat or pane("Input", case.input, _WIDTH),
+                pane("What the judge had to go on", context, _WIDTH) if context else None,
                 None if chat else pane("Output", row.grade.actual_output, _WIDTH),
                 None if case.expected is ABSENT else pane("Expected", case.expected, _WIDTH),
                 None if chat else call_table(row.trace.tool_calls or ()),
             )
         else:
             report = str(run.judge_report(self.check.value)) if self.check.value else ""
-            self._row.show(Banner("info", "Nothing is left of this sample", report))
+            self._row.show(Banner("info", "Nothing is left of this sample", plainly(report)))
         self.controls.show(render("review.html", "keys", place, len(self._rows)))
 
     def _press(self, key: str) -> None:
@@ -76,13 +79,13 @@ class ReviewPanel(Panel):
         if int(place) != self._place or action == "stay":
             return
         if action == "back":
-            self._last.show()
+            text = "If you change its label now, that is marked, and the judge's report says so."
+            self._last.show(Banner("warn", "You have seen the verdict on this row", text))
             self._show(self._place - 1)
             return
         case_id, repeat = self._rows[self._place]
         self._run.label(case_id, action, repeat, check=self._who["check"], reviewer=self._who["reviewer"])
-        grade = self._run.row(case_id, repeat).grade
-        said = next((each for each in grade.verdicts if each.name == self.check.value), grade)
+        said = self._run.reveal(case_id, repeat, **self._who)
         title = f"The row before: you said {action}, and {self.check.value or 'the run'} said {said.status}"
         self._last.show(
             Banner("good" if said.status == action else "warn", title, clip(said.reason or "", 600))

@@ -1,24 +1,26 @@
 """One run: its progress, figures, charts and cases."""
 
-import functools
+import dataclasses
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
-import ipywidgets
 import polars as pl
 
-from orceval_nb.core.values import ABSENT, clip
+from orceval_nb.core.spelling import plainly
+from orceval_nb.core.values import clip
 from orceval_nb.views import runs
-from orceval_nb.views.blocks import Banner, Stats
+from orceval_nb.views.blocks import Banner, Pill, Stats
+from orceval_nb.views.scores import mean_table
 
 from ..kit.chart import Chart
 from ..kit.clickable import Column, SelectTable, Tabs
-from ..kit.controls import Box, HStack, Html, Stack, dollars, empty_state, set_visible
+from ..kit.controls import Box, HStack, Html, Stack, empty_state, set_visible
 from ..kit.export import Export
 from ..kit.panel import Panel
 from ..kit.rendering import render
+from .actions import RunActions
 from .case_table import CaseTable
+from .housekeeping import Housekeeping
 from .review import ReviewPanel
 from .row import RowPanel
 from .versions import Versions
@@ -27,7 +29,8 @@ if TYPE_CHECKING:
     from orceval_nb.results.run import Run
     from orceval_nb.workspace import Workspace
 
-_CHART_HEIGHT: Final = 185
+_CHART_HEIGHT: Final = 200
+_MOST_CHARTS: Final = 4
 _MOST_CAUSES: Final = 100
 # Drawing shares the interpreter with the run, so the tables and charts wait this many times what they took.
 _REST: Final = 6
@@ -40,10 +43,12 @@ class RunPanel(Panel):
         super().__init__(ws)
         self._drawn: object = None
         self._next_drawing = 0.0
-        self._header, self._figures, self._breakdown = Html(), Html(), Html()
+        self._header, self._figures, self._scores, self._breakdown = Html(), Html(), Html(), Html()
+        self.actions = RunActions(self, self.visit)
+        self.housekeeping = Housekeeping(self, lambda: self.visit(self.run), self._leave_deleted)
         self.versions = Versions(self.guarded(self._open_version), self.guarded(self._compare))
-        self.charts = [Chart(self.guarded(lambda point: self.open_row(*point))) for _ in range(2)]
-        self.row = self.adopt(RowPanel(ws, self.close_row))
+        self.charts = [Chart(self.guarded(lambda point: self.open_row(*point))) for _ in range(_MOST_CHARTS)]
+        self.row = self.adopt(RowPanel(ws, self.close_row, self.guarded(self.actions.retry)))
         self.cases = CaseTable(self, self.open_row, self.row)
         columns = [Column("Likely cause", "nowrap"), Column("Case", "data"), Column("Evidence", width="60%")]
         self.causes = SelectTable(
@@ -51,21 +56,19 @@ class RunPanel(Panel):
         )
         titles = {"cases": "Cases", "causes": "Why they failed", "breakdown": "Breakdown"}
         self.section = Tabs(titles, self.guarded(self._show_section))
-        self.budget = ipywidgets.Text(placeholder="New budget, $", description="New budget")
         self._buttons = {
-            "again": self.button("Run again", self._again, "primary", "On the latest dataset and code"),
-            "resume": self.button("Resume", self._resume, "primary", "Finish the rows that are missing"),
-            "budget": self.budget.add_class("oe-short"),
-            "retry": self.button("Retry errors", self._retry),
-            "change": self.button("Change and run", lambda: self.go("launch", run=self.run)),
             "compare": self.button("Compare", lambda: self._compare(None)),
+            "improve": self.button("Improve the prompt", lambda: self.go("studies", improve=self.run)),
             "review": self.button("Review", self._review, tooltip="Label a random sample of its rows"),
             "versions": self.button("Versions", self._toggle_versions),
+            "manage": self.button("Manage", self._toggle_housekeeping, tooltip="Rename, set aside or delete"),
             # Last, so that it never appears under a pointer that has just started the run.
-            "cancel": self.button("Cancel run", lambda: self._work("Stopping", self.run.cancel)),
+            "cancel": self.stop_button("Cancel run", lambda: self.run.cancel()),
         }
         self.export = Export(self, lambda path: self.run.report(path), lambda: self.run.title)
-        toolbar = HStack(*self._buttons.values(), self.export.add_class("oe-push"))
+        toolbar = HStack(
+            *self.actions.buttons.values(), *self._buttons.values(), self.export.add_class("oe-push")
+        )
         self._sections = {
             "cases": self.cases,
             "causes": Stack(self.causes),
@@ -74,13 +77,17 @@ class RunPanel(Panel):
         self.body.show(
             self._header,
             toolbar,
+            self.actions.resuming,
+            self.housekeeping,
             self.versions,
             self._figures,
+            self._scores,
             Box(*self.charts, classes="oe-columns"),
             self.section,
             *self._sections.values(),
         )
-        self._versions_open = False
+        self._versions_open = self._housekeeping_open = False
+        set_visible(self.housekeeping, False)
         set_visible(self.versions, False)
         set_visible(self.body, False)
         self.guarded(self.visit)(run)
@@ -92,8 +99,10 @@ class RunPanel(Panel):
         if run is None:
             return
         if run != self.selection.get("run"):
-            self.cases.pager.number, self.budget.value = 1, ""
+            self.cases.reset()
         self.run = run
+        self._housekeeping_open = False
+        set_visible(self.housekeeping, False)
         set_visible(self.body, True)
         set_visible(self._detour, False)
         self.close_row()
@@ -126,6 +135,8 @@ class RunPanel(Panel):
         self.select(run=self.run)
 
     def _update(self) -> bool:
+        if not self.selection:
+            return False
         run, page = self.run, self.run.page(history=False)
         # The status is read first, so that a run which has ended is never shown without its last rows.
         status = run.status
@@ -134,13 +145,23 @@ class RunPanel(Panel):
         if status == "running":
             state: object = render("runs.html", "progress", figures.counts, summary.planned)
             figures = Stats(figures.stats)
+        elif run.stopped_early:
+            state = Banner(
+                "info",
+                f"It stopped early, after {summary.total:,} of {summary.planned:,} rows",
+                run.reason or "",
+            )
         elif partial := page.unfinished():
-            state = Banner(partial.status, partial.title, run.reason or "")
+            state = Banner(partial.status, partial.title, plainly(run.reason or ""))
         else:
             state = None
-        self._header.show(page.header())
-        self._figures.show(state, figures, page.checks())
-        self._show_buttons(status, summary.errors)
+        header, aside = page.header(), run.reason_set_aside
+        labels = [*header.labels, *[Pill("warn", "set aside")] * bool(aside)]
+        self._header.show(dataclasses.replace(header, labels=labels))
+        note = Banner("warn", "Set aside, so it counts at no gate", clip(aside, 600)) if aside else None
+        self._figures.show(state, note, figures, page.checks())
+        self.actions.load(run, status)
+        self._show_buttons(status, summary.failed)
         drawing = (summary.total, status)
         if drawing != self._drawn and (status != "running" or time.monotonic() >= self._next_drawing):
             began = time.monotonic()
@@ -149,28 +170,34 @@ class RunPanel(Panel):
             self._drawn, self._next_drawing = drawing, began + rest
         return status == "running"
 
-    def _show_buttons(self, status: str, errors: int) -> None:
-        executes, previous = self.run.target_name is not None, self.run.previous
+    def _show_buttons(self, status: str, failed: int) -> None:
+        run, baseline = self.run, self._baseline()
         wanted = {
-            "again": executes and status != "running",
             "cancel": status == "running",
-            "resume": status in ("stopped", "interrupted"),
-            "budget": status in ("stopped", "interrupted") and self.run.settings["budget_usd"],
-            "retry": errors and status == "done",
-            "change": executes and self.run.dataset_name and status != "running",
+            "improve": status == "done" and failed and run.target_name and run.purpose == "evaluation",
             "review": status == "done",
-            "compare": previous and status != "running",
+            "manage": status != "running",
+            "compare": baseline and status != "running",
         }
         for name, is_wanted in wanted.items():
             set_visible(self._buttons[name], is_wanted)
-        again = self._buttons["again"]
-        (again.remove_class if wanted["resume"] else again.add_class)("oe-primary")
-        if previous:
-            self._buttons["compare"].description = f"Compare with v{previous.version}"
+        if baseline:
+            other = f"v{baseline.version}" if baseline.name == run.name else clip(baseline.title, 30)
+            self._buttons[
+                "compare"
+            ].description = f"Compare with {'the window before' if run.window else other}"
+
+    def _baseline(self) -> "Run | None":
+        run = self.run
+        return run.previous_window if run.window else run.stop_baseline or run.previous
 
     def _draw_rows(self) -> None:
-        self.cases.load(self.run.browse(), self.run.settings["repeat"])
-        charts = self.run.page(history=False).notebook_charts()
+        page = self.run.page(history=False)
+        self.cases.load(self.run.browse(), self.run.settings["repeat"], scores=page.score_names)
+        self._scores.show(mean_table(page.scores) if page.score_names else None)
+        # The charts of rows come last and are always kept, since their points lead to rows.
+        charts = page.notebook_charts()
+        charts = charts[:-2][: _MOST_CHARTS - 2] + charts[-2:]
         figures = [figure.update_layout(height=_CHART_HEIGHT) for figure in charts]
         for place, chart in enumerate(self.charts):
             chart.show(figures[place] if place < len(figures) else None)
@@ -216,36 +243,21 @@ class RunPanel(Panel):
             self.versions.load(self.run)
         set_visible(self.versions, self._versions_open)
 
+    def _toggle_housekeeping(self) -> None:
+        self._housekeeping_open = not self._housekeeping_open
+        self.housekeeping.load(self.run)
+        set_visible(self.housekeeping, self._housekeeping_open)
+
+    def _leave_deleted(self, title: str) -> None:
+        self.selection = self.row.selection = {}
+        set_visible(self.body, False)
+        if self.parent is not None:
+            self.parent.visit()
+        (self.parent or self).tell("good", f"Deleted {title}")
+
     def _open_version(self, version: int) -> None:
         self.visit(self.ws.run(self.run.name, version))
 
     def _compare(self, version: int | None) -> None:
-        baseline = self.run.previous if version is None else self.ws.run(self.run.name, version)
+        baseline = self._baseline() if version is None else self.ws.run(self.run.name, version)
         self.go("runs", run=self.run, baseline=baseline)
-
-    def _work(self, label: str, work: Callable[[], "Run"]) -> None:
-        self.start(label, work, self.visit)
-
-    def _execute(self, what: str, work: Callable[[], "Run"]) -> None:
-        if self.run.status != "running":
-            self.confirm_if_live(self.run.live, what, lambda: self._work("Starting", work))
-
-    def _again(self) -> None:
-        run = self.run
-
-        def show(again: "Run") -> None:
-            self.visit(again)
-            self.tell("info", f"{again.title} runs {run.next_target}")
-
-        if run.status != "running":
-            start = functools.partial(self.start, "Starting", lambda: run.again(wait=False), show)
-            self.confirm_if_live(run.live, f"{run.name} again", start)
-
-    def _resume(self) -> None:
-        run, typed = self.run, dollars(self.budget)
-        budget = ABSENT if typed is None else typed
-        self._execute(f"the rest of {run.title}", lambda: run.resume(budget_usd=budget, wait=False))
-
-    def _retry(self) -> None:
-        run = self.run
-        self._execute(f"the errors of {run.title} again", lambda: run.retry_errors(wait=False))

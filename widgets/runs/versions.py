@@ -1,18 +1,22 @@
 """The versions of an evaluation: their trend, and a line for each."""
 
+import html
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
+
+import ipywidgets
 
 from orceval_nb.core import wording
 from orceval_nb.views.blocks import Rate
 
 from ..kit.chart import Chart
 from ..kit.clickable import Column, SelectTable, action
-from ..kit.controls import Box
+from ..kit.controls import Box, Stack, offer, set_visible
 from ..kit.rendering import render
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
+    from orceval_nb.views.plotting import Figure
 
 _MOST_IN_TREND: Final = 30
 _HEIGHT: Final = 180
@@ -32,7 +36,12 @@ class Versions(Box):
         self.table = SelectTable(
             _COLUMNS, on_open, on_action=lambda version: on_compare(int(version)), height=_HEIGHT
         )
-        super().__init__(self.table, self.trend, classes="oe-card oe-versions")
+        self.measure = ipywidgets.Dropdown(description="Chart")
+        self.measure.observe(lambda _: self.trend.show(self._trends.get(self.measure.value)), "value")
+        self._trends: dict[str, Figure] = {}
+        super().__init__(
+            self.table, Stack(self.measure, self.trend, classes="oe-tight"), classes="oe-card oe-versions"
+        )
 
     def load(self, run: "Run") -> None:
         """List the versions of a run, with that one marked."""
@@ -48,5 +57,10 @@ class Versions(Box):
             ]
         self.table.selected = run.version
         self.table.fill(rows)
-        trend = run.page(history=False).trends(_MOST_IN_TREND)
-        self.trend.show(trend[0].update_layout(height=_HEIGHT))
+        charts = run.page(history=False).trends(_MOST_IN_TREND)
+        self._trends = {
+            html.unescape(each.layout.title.text): each.update_layout(height=_HEIGHT) for each in charts
+        }
+        offer(self.measure, {title: title for title in self._trends})
+        set_visible(self.measure, charts[1:])
+        self.trend.show(self._trends.get(self.measure.value))

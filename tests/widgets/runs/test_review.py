@@ -41,3 +41,14 @@ def test_in_the_browser_keys_label_rows_and_a_verdict_shows_only_afterwards(embe
         (second, "pass", "ann"),
     }
     assert (list(run.review()["case_id"]), lab.cut_off()) == ([third], [])
+
+
+def test_a_review_shows_what_the_judge_had_to_go_on_and_marks_a_change_of_mind(embedded_ws):
+    case = oe.Case("Can I return it?", id="a", metadata={"documents": "Returns take 30 days."})
+    judge = oe.Judge("The reply is polite.", model="stand-in/large", context="{{metadata.documents}}")
+    run = embedded_ws.record("e", [case], {"a": "Yes, thank you."}, [judge])
+    panel = RunPanel(embedded_ws, run).press("Review")
+    assert "What the judge had to go on Returns take 30 days." in panel.text
+    for key in ("fail 0", "back 1", "pass 0"):
+        panel.review.controls.pick(key)
+    assert run.labels_pl["label", "after_verdict"].rows() == [("pass", True)]
