@@ -1,4 +1,4 @@
-"""The workbench on a large run. `python benchmarks/workbench.py make|browse|open_row FOLDER ROWS` prints JSON.
+"""The workbench on a large run: `python benchmarks/workbench.py make|browse|open_row FOLDER ROWS`.
 
 The time is the kernel's: a page of rows is as large, and as quick to draw, whatever the size of the run.
 """

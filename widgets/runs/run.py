@@ -45,6 +45,7 @@ class RunPanel(Panel):
         self._next_drawing = 0.0
         self._header, self._figures, self._scores, self._breakdown = Html(), Html(), Html(), Html()
         self.actions = RunActions(self, self.visit)
+        self.budget = self.actions.budget
         self.housekeeping = Housekeeping(self, lambda: self.visit(self.run), self._leave_deleted)
         self.versions = Versions(self.guarded(self._open_version), self.guarded(self._compare))
         self.charts = [Chart(self.guarded(lambda point: self.open_row(*point))) for _ in range(_MOST_CHARTS)]
