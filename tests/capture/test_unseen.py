@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import grpc
@@ -122,3 +122,22 @@ def test_tools_on_a_call_that_cannot_be_read_are_refused_dry_and_may_have_writte
     run = ws.evaluate("e", app, [oe.Case("Hi", "fine")], live=True)
     assert run.execution(run.rows["case_id"][0]).trace.may_have_written
     assert len([each for each in provider.log if each.body]) == 1
+
+
+def test_code_that_timed_out_sends_no_call_that_no_budget_would_count(ws, provider):
+    client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=apps.KEY)
+    began, go, late = threading.Event(), threading.Event(), Future()
+
+    @oe.track(ignore=["began", "go", "late"])
+    def app(text):
+        began.set()
+        go.wait(60)
+        try:
+            late.set_result(client.chat.completions.create(model=apps.MODEL, messages=[apps.user(text)]))
+        except openai.BadRequestError as refusal:
+            late.set_result(refusal)
+
+    provider.reply = "ok"
+    assert (ws.execute(app, "Hi", timeout=1).status, began.wait(60)) == ("timed_out", True)
+    go.set()
+    assert ("may spend nothing more" in str(late.result(60)), provider.log) == (True, [])

@@ -40,6 +40,9 @@ class GuardingInterceptor:
         try:
             if guard.refusal:  # The row is lost, so an app that tries again spends nothing more.
                 raise Withheld(guard.refusal)
+            # No ledger would count it. But a thread that the step started may be serving other rows.
+            if guard.was_cut_off and (row := scope.current()) and row.thread is None:
+                raise Withheld("its step has ended unfinished, so it may spend nothing more.")
             if not request.chat.can_call_tools:
                 return await send(request)
             self._check_hosted_tools(request)

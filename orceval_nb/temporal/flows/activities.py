@@ -280,12 +280,14 @@ async def _recorded(
     """Call a user's function under the run's models, and add the calls that it made, however it ended."""
     swapper = llm.Swapper(prepared.swaps[task.step_id], prepared.settings.prices, task.seconds)
     recorder = llm.recorder(prepared.settings.prices, [swapper])
+    was_cut_off = True
     try:
         with Recording(recorder, GuardingInterceptor(guard) if guard else None):
             outcome = await _timed(run, task.seconds, permit, recorder)
+        was_cut_off = outcome.fault == "timeout"
     finally:
         if guard:
-            guard.has_ended = True
+            guard.has_ended, guard.was_cut_off = True, was_cut_off
         seen = recorder.close(guard.real_tools if guard else frozenset())
         failure = swapper.close(missed_a_call=recorder.missed_a_call)
     # A 503 from any other service is an error of the flow's own.
