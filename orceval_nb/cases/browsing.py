@@ -12,6 +12,7 @@ from orceval_nb.cases.readers.columns import names_asked
 from orceval_nb.cases.readers.reading import read_cases
 from orceval_nb.cases.readers.sources import read_table, records_of
 from orceval_nb.cases.readers.table import DatasetWarning, Layout
+from orceval_nb.core.chat import TURN, is_script
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT, Json, as_text
 
@@ -74,3 +75,16 @@ def matching(cases: Iterable[Case], text: str) -> list[Case]:
         return all(word in about for word in words)
 
     return list(filter(matches, cases) if words else cases)
+
+
+def is_conversation(case: Case) -> bool:
+    """Whether a case's input reads as the script of a chat. A workflow's arguments are a list too."""
+    steps = (case.origin or {}).get("steps")
+    if case.events or (
+        steps and not any(isinstance(step, dict) and step.get("kind") == TURN for step in steps)
+    ):
+        return False
+    items = case.input["messages"] if isinstance(case.input, dict) and is_script(case.input) else case.input
+    if not isinstance(items, list) or not items:
+        return False
+    return all(isinstance(item, str) or (isinstance(item, dict) and "role" in item) for item in items)

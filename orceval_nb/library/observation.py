@@ -36,6 +36,10 @@ class Observation:
         """Whether the case's input or events have changed since, so that this says nothing of it now."""
         return self._input_hash != self.case.input_hash
 
+    def of(self, case: Case) -> "Observation":
+        """The same execution, beside the case as it has been edited."""
+        return Observation(case, self.trace, self.source, self._input_hash)
+
     @cached_property
     def fields(self) -> list[Field]:
         """Every value in the output and in the steps' outputs. `field.to_metric()` makes one a check."""

@@ -41,6 +41,17 @@ class Recordings:
             return RecordedAnswer(None, str(call["error"]))
         return RecordedAnswer(call["result"], None)
 
+    def lacking(self, refused: Iterable[ToolCall], expected: Iterable[ToolCall]) -> list[ToolCall]:
+        """Those that nothing answers, of the refused calls and the expected calls of recorded tools."""
+        changed = [call for call in expected if "arguments" in call and self.arguments_of(call["name"])]
+        lacking: list[ToolCall] = []
+        for call in (*refused, *changed):
+            if call not in lacking and not Recordings(self.remaining).answer(
+                call["name"], call.get("arguments")
+            ):
+                lacking.append(call)
+        return lacking
+
     def arguments_of(self, name: str) -> list[Json]:
         """The arguments with which calls of this name were recorded, for the message when none matches."""
         return [call["arguments"] for call in self.remaining if call["name"] == name and "arguments" in call]
@@ -50,7 +61,9 @@ def refused_calls(trace: Trace) -> list[ToolCall]:
     """The calls at which a dry run ended because nothing could answer them, by name and arguments."""
     calls = trace.tool_calls or () if trace.outage == DRY_RUN else ()
     return [
-        ToolCall(name=call["name"], arguments=call.get("arguments"))
+        ToolCall(name=call["name"], arguments=call["arguments"])
+        if "arguments" in call
+        else ToolCall(name=call["name"])
         for call in calls
         if "answered_by" not in call and "result" not in call
     ]

@@ -13,7 +13,9 @@ from orceval_nb.views.blocks import Header
 from ..kit.clickable import Column, Pager, SelectTable
 from ..kit.controls import Box, HStack, Html, Stack, empty_state, search_box, set_visible
 from ..kit.export import Export
+from ..kit.naming import RenameDelete
 from ..kit.panel import Panel
+from .editor import launch_for
 from .parts import About, case_cells
 
 PAGE: Final = 12
@@ -26,17 +28,27 @@ _FORMATS: Final = {
     "Parquet": ".parquet",
 }
 _COLUMNS: Final = [
-    Column("Case", "line", "20%"),
+    Column("Case", "line", "128px"),
     Column("Input", "line"),
     Column("Expected", "line", "22%"),
-    Column("Tags", "line", "14%"),
+    Column("Tags", "line", "12%"),
 ]
 
 
 class DatasetCases(Stack):
-    """A dataset's cases. `on_case` is given the id of the one that is picked, or None for a new one."""
+    """A dataset's cases. `on_case` is given the id of the one that is picked, or None for a new one.
 
-    def __init__(self, panel: Panel, dataset: Dataset, on_case: Callable[[str | None], object]) -> None:
+    `on_gone` is called once it has been deleted.
+    """
+
+    def __init__(
+        self,
+        panel: Panel,
+        dataset: Dataset,
+        on_case: Callable[[str | None], object],
+        on_gone: Callable[[], object],
+    ) -> None:
+        self._on_gone = on_gone
         self._panel, self.dataset = panel, dataset
         self.found: list[Case] = []
         """The cases that match the search."""
@@ -47,14 +59,23 @@ class DatasetCases(Stack):
         self.table = SelectTable(_COLUMNS, panel.guarded(on_case))
         self.pager = Pager(panel.guarded(lambda number: self._turn((number - 1) * PAGE)), "oe-push")
         self.export = Export(panel, dataset.export, lambda: str(dataset.name), _FORMATS)
-        run = panel.button("Run", lambda: panel.go("launch", dataset=dataset.name), "primary")
+        run = panel.button("Run", self._run, "primary")
+        self.naming = RenameDelete(
+            panel,
+            "dataset",
+            lambda: str(dataset.name),
+            rename=self._rename,
+            delete=self._delete,
+            consequence="Its runs stay, and it can be restored. Until then, a gate that uses it is shut.",
+        )
         self._foot = HStack(self.export, self.pager)
         super().__init__(
             Stack(
-                HStack(self._title, panel.button("Edit details", self._edit_details), run),
+                HStack(self._title, run),
                 self._description,
                 classes="oe-snug",
             ),
+            HStack(panel.button("Edit details", self._edit_details), self.naming),
             self._details,
             HStack(self.search, panel.button("Add a case", lambda: on_case(None))),
             self.table,
@@ -79,6 +100,20 @@ class DatasetCases(Stack):
         self.table.selected = case_id
         self._turn(self._first if place is None else place)
         return place
+
+    def _run(self) -> None:
+        dataset, ws = self.dataset, self._panel.ws
+        is_new = not dataset.flow and not ws.list_runs(dataset=dataset.name)
+        captured = next(filter(None, map(launch_for, reversed(dataset.cases))), {}) if is_new else {}
+        self._panel.go("launch", dataset=dataset.name, **captured)
+
+    def _rename(self, old: str, new: str) -> None:
+        self._panel.ws.datasets.rename(old, new)
+        self._panel.refresh()
+
+    def _delete(self, name: str) -> None:
+        self._panel.ws.datasets.remove(name)
+        self._on_gone()
 
     def _searched(self) -> None:
         self.found = matching(self.dataset, self.search.value)

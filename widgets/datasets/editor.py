@@ -1,7 +1,8 @@
 """The editor of one case."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import ipywidgets
@@ -10,16 +11,21 @@ from orceval_nb.cases import Case
 from orceval_nb.cases.case import tool_calls
 from orceval_nb.cases.records import changed_fields, to_record
 from orceval_nb.core.errors import Error, listed
+from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import ABSENT, clip, shown
 from orceval_nb.library.dataset import Dataset
-from orceval_nb.library.observation import observe
+from orceval_nb.library.observation import observe, unanswered_calls
 from orceval_nb.views.attachments import previews
 from orceval_nb.views.blocks import Header, Pill
 
 from ..kit.controls import Box, HStack, Html, Stack
 from ..kit.inputs import Input, OnChange, ValueInput, tags_input
 from ..kit.panel import Panel
+from ..kit.rendering import render
+from .events import event_cards
+from .input import CaseInput
 from .metrics import Metrics
+from .recordings import RecordedCalls
 
 _FLAGS: Final = {
     "enabled": ("Enabled", "A disabled case is left out of runs."),
@@ -61,6 +67,19 @@ def changes_in(inputs: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
+def corrected_calls(inputs: dict[str, Any]) -> Sequence[ToolCall]:
+    """The expected tool calls, if they were edited and can be read."""
+    with contextlib.suppress(Error):
+        return changes_in({"expected_calls": inputs["expected_calls"]}).get("expected_calls") or ()
+    return ()
+
+
+def launch_for(case: Case) -> dict[str, Any]:
+    """What tells the launcher the workflow that a case was captured from, if it has a worker of its own."""
+    origin = case.origin or {}
+    return {"workflow": (origin["target"], origin["task_queue"])} if origin.get("task_queue") else {}
+
+
 class CaseEditor(Stack):
     """A form for a case, or with no `case_id` for a new one. `inputs` has an input for each field.
 
@@ -75,14 +94,23 @@ class CaseEditor(Stack):
         self.case = case = Case("") if case_id is None else dataset[case_id]
         self._title = Html(classes="oe-grow")
         seen = None if case_id is None else observe(dataset, case_id)
+        self._refused = [] if case_id is None else unanswered_calls(dataset, case_id)
         self.metrics = Metrics(
-            panel, case.metrics, seen, self._retitle, lambda: panel.go("launch", dataset=dataset.name)
+            panel,
+            case.metrics,
+            seen,
+            self._retitle,
+            lambda: panel.go("launch", dataset=dataset.name, **launch_for(case)),
         )
+        self.input = CaseInput(panel, case, self._retitle)
+        self.recorded = RecordedCalls(panel, case.recorded_calls, self._retitle)
         self.inputs: dict[str, Any] = {
-            "input": ValueInput("Input", case.input, self._retitle, modes=("text", "json"), rows=4),
+            "input": self.input.value,
             **expectation_inputs(case, self._retitle),
             **{name: self._flag(name) for name in _FLAGS},
             "metrics": self.metrics,
+            "recorded_calls": self.recorded.calls,
+            "events": event_cards(panel, case.events, self._retitle),
         }
         inputs = self.inputs
         if case_id is None:
@@ -90,18 +118,34 @@ class CaseEditor(Stack):
         settings = Stack(
             inputs.get("id"), inputs["tags"], HStack(*map(inputs.get, _FLAGS), classes="oe-flags")
         )
+        expected = Stack(inputs["expected"], Html(previews(case.expected)), classes="oe-tight")
+        events = Stack(
+            render("editors.html", "section", "Signals and updates"),
+            Html("A workflow is sent these in order, once it has started.", classes="oe-label"),
+            inputs["events"],
+            classes="oe-tight",
+        )
         super().__init__(
             HStack(self._title, *self._actions(), panel.button("Save case", self.save, "primary")),
-            Box(inputs["input"], inputs["expected"], inputs["expected_calls"], settings, classes="oe-pair"),
-            Html(previews([case.input, case.expected])),
+            self.recorded.missing,
+            Box(self.input, expected, inputs["expected_calls"], settings, classes="oe-pair"),
             self.metrics,
+            Box(self.recorded, events, classes="oe-pair oe-ruled"),
         )
         self._retitle()
 
     @property
     def edited(self) -> bool:
         """Whether there are changes that are not saved."""
-        return any(each.edited for each in self.inputs.values())
+        return self.input.has_unread_turn or any(each.edited for each in self.inputs.values())
+
+    def catch_up(self) -> None:
+        """Show what the case's runs have found since it was opened. What was typed is kept."""
+        case_id = str(self.case.id)
+        self._refused = unanswered_calls(self.dataset, case_id)
+        if self.metrics.seen is None:
+            self.metrics.offer(observe(self.dataset, case_id))
+        self._retitle()
 
     def leave(self, then: Callable[[], object]) -> None:
         """Do something that closes the editor, asking first if that would lose changes."""
@@ -112,6 +156,7 @@ class CaseEditor(Stack):
 
     def save(self) -> None:
         """Store the fields that were edited, and no others."""
+        self.input.read()
         changes = changes_in(self.inputs)
         if self.case.id is None:
             self._add(self.case.changed(**changes))
@@ -128,7 +173,7 @@ class CaseEditor(Stack):
         if not self.inputs["input"].edited:
             raise Error("Give the case an input.")
         before = self.dataset.refresh().version
-        if self.dataset.add(case).version == before:
+        if self.dataset.add(case, again=True).version == before:
             raise Error(f"The dataset {self.dataset.name!r} already has this very case.")
         self._saved(self.dataset, self.dataset.cases[-1].id, "Added the case")
 
@@ -185,6 +230,10 @@ class CaseEditor(Stack):
         return Input(label, box, box.value, self._retitle)
 
     def _retitle(self) -> None:
+        self.recorded.want(self._refused, corrected_calls(self.inputs))
+        with contextlib.suppress(Error):
+            sent = changes_in({name: self.inputs[name] for name in ("input", "events")})
+            self.metrics.compare_with(self.case.changed(**sent))
         labels = [Pill("changed", "unsaved")] if self.edited else []
         url = (self.case.origin or {}).get("url")
         self._title.show(Header(clip(self.case.id or "New case", 60), labels=labels, url=url))

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
+from orceval_nb.cases import Case
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT, clip, shown
 from orceval_nb.evaluators import Equals, Evaluator
 from orceval_nb.library.observation import Observation
+from orceval_nb.views.blocks import Banner
 
 from ..evaluators.form import EvaluatorForm
 from ..kit.clickable import Clickable
 from ..kit.controls import Box, Html, Stack, empty_state, set_visible
 from ..kit.inputs import OnChange
+from ..kit.notice import message_of
 from ..kit.panel import Panel
 from ..kit.rendering import render
 from .pick import Picker
@@ -46,6 +49,11 @@ class MetricCard(Stack):
         """The metric as it stands."""
         return self.form.read() if self.form else self._metric
 
+    def try_on(self, seen: Observation | None) -> None:
+        """Show how it fares on another execution."""
+        self._seen = seen
+        self._describe()
+
     def fold(self, unfolded: bool) -> None:
         """Show or hide the form, which is only made when it is first wanted."""
         if unfolded and self.form is None:
@@ -74,7 +82,9 @@ class MetricCard(Stack):
         try:
             metric = self.read()
         except Error as fault:
-            self.head.show(render("editors.html", "metric", self.unfolded, problem=clip(str(fault), 300)))
+            self.head.show(
+                render("editors.html", "metric", self.unfolded, problem=clip(message_of(fault), 300))
+            )
             return
         observed = self._seen.value_at(metric.step, metric.path) if self._seen else ABSENT
         comparison = metric.changed(step=None, path=None).describe()
@@ -85,7 +95,9 @@ class MetricCard(Stack):
                 self.unfolded,
                 metric=metric,
                 comparison=clip(comparison, 200),
-                observed="" if observed is ABSENT else shown(observed, 160),
+                observed=""
+                if observed is ABSENT or (self._seen and self._seen.is_outdated)
+                else shown(observed, 160),
                 verdict=self._seen.verdict_of(metric) if self._seen else None,
             )
         )
@@ -122,12 +134,23 @@ class Metrics(Box):
         """Show an execution to pick from."""
         self.seen = seen
         self.picker = Picker(self._panel, seen, lambda field: self.add(field.to_metric())) if seen else None
-        if self.picker:
+        for card in self.cards:
+            card.try_on(seen)
+        if seen and seen.is_outdated:
+            why = "This output is of the case's earlier input. Save the case and run it, to get a new one."
+            run = self._panel.button("Run the dataset", self._run_dataset)
+            self._pick_from.show(Banner("warn", "Out of date", why), run, self.picker)
+        elif self.picker:
             self._pick_from.show(self.picker)
         else:
             why = "Run the dataset once. Then click any field of its output here to check it."
             run = self._panel.button("Run the dataset", self._run_dataset)
             self._pick_from.show(empty_state("No output to pick from yet", why), run)
+
+    def compare_with(self, case: Case) -> None:
+        """Mark the execution as out of date while this edit of its case has another input."""
+        if self.seen and (seen := self.seen.of(case)).is_outdated != self.seen.is_outdated:
+            self.offer(seen)
 
     @property
     def cards(self) -> tuple[MetricCard, ...]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from orceval_nb.cases import Case
 from orceval_nb.core import wording
+from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import clip
 from orceval_nb.core.wording import counted
 from orceval_nb.library.dataset import Dataset
-from orceval_nb.library.observation import observe
 
 from ..kit.clickable import Column, SelectTable
 from ..kit.controls import Box, HStack, Html, Stack, empty_state, search_box, set_visible
@@ -37,8 +37,12 @@ class DatasetsPanel(Panel):
         self.search = self.watch(search_box("Search datasets"), self._list)
         self.list = SelectTable([Column("", "line")], self.guarded(self._show_dataset), height=470)
         self._detail, self._page = Stack(), Stack()
-        side = Stack(self.search, self.list, self.button("New dataset", self._new), classes="oe-side")
-        self._overview = Box(side, self._detail, classes="oe-split")
+        self.deleted = SelectTable([Column("", "line")], self.guarded(self._restore), height=160)
+        self._show_deleted = self.button("", self._fold_deleted, "quiet")
+        self._are_deleted_shown = False
+        new = self.button("New dataset", self._new)
+        side = Stack(self.search, self.list, new, self._show_deleted, self.deleted, classes="oe-side")
+        self._overview = Box(side, self._detail, classes="oe-split oe-library")
         self._back = self.button("←", lambda: self._leave(partial(self._move_to, None)), "quiet")
         self._place = Html(classes="oe-label oe-push")
         self._previous = self.button("‹ Previous", lambda: self._step(-1), "quiet")
@@ -62,6 +66,8 @@ class DatasetsPanel(Panel):
     def refresh(self) -> None:
         """Read the datasets again. A case with unsaved changes stays as it is."""
         self._list()
+        if self.form:
+            return
         if self.cases is None:
             if names := self.ws.datasets.names():
                 self._show_dataset(names[0])
@@ -72,22 +78,41 @@ class DatasetsPanel(Panel):
                 )
             return
         self.cases.refresh()
+        if (name := self.cases.dataset.name) != self.selection.get("dataset"):  # It was renamed.
+            self.list.select(name)
+            self.select(**self.selection | {"dataset": name})
         if self.editor and (case := self.case):
             if not self.editor.edited:
                 self._show_case(case.id if case in self.cases.dataset else None)
-            elif self.editor.metrics.seen is None:
-                self.editor.metrics.offer(observe(self.editor.dataset, str(case.id)))
+            else:
+                self.editor.catch_up()
 
-    def visit(self, dataset: str | None = None, case_id: str | None = None, **_: Any) -> None:
-        """Open a dataset, or one of its cases."""
+    def back_to_list(self) -> None:
+        """Let go of a dataset that has been removed."""
+        self.cases = self.editor = self.form = None
+        self.select()
+        self._show_page()
+        self.refresh()
+
+    def visit(
+        self, dataset: str | None = None, case_id: str | None = None, call: ToolCall | None = None, **_: Any
+    ) -> None:
+        """Open a dataset, or one of its cases. With a `call`, begin to record its answer in that case."""
+
+        def record() -> None:
+            if call and self.editor:
+                self.editor.recorded.add(call)
 
         def arrive() -> None:
             if dataset is not None:
                 self._show_dataset(dataset)
             self._show_case(case_id)
+            record()
 
         if not self.editor or self.selection != {"dataset": dataset, "case_id": case_id}:
             self._leave(arrive)
+        else:
+            record()
 
     def _leave(self, then: Callable[[], object]) -> None:
         if self.editor:
@@ -99,12 +124,29 @@ class DatasetsPanel(Panel):
         found = self.ws.datasets.search(self.search.value)
         self.list.empty = empty_state("No dataset matches") if self.search.value.strip() else ""
         self.list.fill({dataset.name: [_entry(dataset)] for dataset in found})
+        removed = self.ws.datasets.removed()
+        self._show_deleted.description = f"Deleted ({len(removed):,})"
+        set_visible(self._show_deleted, removed)
+        shown = removed if self._are_deleted_shown else []
+        self.deleted.fill(
+            {name: [render("editors.html", "entry", name, "Click to restore")] for name in shown}
+        )
+
+    def _fold_deleted(self) -> None:
+        self._are_deleted_shown = not self._are_deleted_shown
+        self._list()
+
+    def _restore(self, name: str) -> None:
+        self.ws.datasets.restore(name)
+        self._list()
+        self._show_dataset(name)
+        self.tell("good", f"Restored {name}")
 
     def _show_dataset(self, name: str) -> None:
-        self.cases = DatasetCases(self, self.ws.datasets[name], self._picked)
+        self.cases = DatasetCases(self, self.ws.datasets[name], self._picked, self.back_to_list)
         self._detail.show(self.cases)
-        self.list.select(name)
-        self.select(dataset=name)
+        self.list.select(self.cases.dataset.name)
+        self.select(dataset=self.cases.dataset.name)
 
     def _show_page(self, *parts: object) -> None:
         self._page.show(*parts)
@@ -113,15 +155,17 @@ class DatasetsPanel(Panel):
 
     def _show_case(self, case_id: str | None) -> None:
         """Read the dataset again, and show a case of it, or with None its list."""
+        if self.cases is None or self.cases.dataset.name not in self.ws.datasets:
+            self.back_to_list()
+            return
         self._list()
-        if self.cases:
-            self.cases.refresh()
-        if self.cases and case_id is not None:
+        self.cases.refresh()
+        if case_id is not None:
             self._edit(case_id)
         else:
             self.editor = self.form = None
             self._show_page()
-            self.select(dataset=self.cases.dataset.name if self.cases else None)
+            self.select(dataset=self.cases.dataset.name)
 
     def _edit(self, case_id: str | None) -> None:
         assert self.cases is not None
@@ -157,6 +201,7 @@ class DatasetsPanel(Panel):
 
         self.form = NewDataset(self, done)
         self._show_page(self.form)
+        self.select()
 
 
 def _entry(dataset: Dataset) -> object:

@@ -1,27 +1,26 @@
 """A new dataset: an empty one, or a file with a preview and a choice of columns."""
 
-import tempfile
+import csv
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-import anywidget
 import ipywidgets
-import traitlets
 
 from orceval_nb.cases import SUFFIXES
-from orceval_nb.cases.browsing import Preview, noted, preview
-from orceval_nb.cases.readers.table import check_bytes
+from orceval_nb.cases.browsing import Preview, noted
 from orceval_nb.core import wording
 from orceval_nb.core.errors import Error
+from orceval_nb.core.spelling import plainly
 from orceval_nb.core.values import ABSENT, clip
 from orceval_nb.core.wording import counted
 from orceval_nb.views.blocks import Banner, Table
 from orceval_nb.views.markup import brief
 
 from ..kit.controls import Box, HStack, Html, Stack, field, heading, set_visible
+from ..kit.file_drop import FileDrop
 from ..kit.panel import Panel
-from ..kit.rendering import static
 from .parts import About, case_cells
 
 _ROLES: Final = {
@@ -36,42 +35,6 @@ _AUTOMATIC, _NO_COLUMN, _SEVERAL = range(3)
 _COLUMNS_SHOWN: Final = 6
 
 
-class FileDrop(anywidget.AnyWidget):
-    """Takes a file from the user's computer into a temporary folder, and gives `on_file` its path."""
-
-    _esm = static("upload.js")
-    accept = traitlets.Unicode(",".join([*SUFFIXES, ".gz"])).tag(sync=True)
-    name = traitlets.Unicode().tag(sync=True)
-
-    def __init__(self, panel: Panel, on_file: Callable[[Path], object]) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="orceval-upload-")
-        super().__init__()
-        self._on_file = on_file
-        self.receive = panel.guarded(self._receive)
-        self.on_msg(
-            lambda _, piece, data: self.receive(piece["name"], data[0], piece["start"], piece["size"])
-        )
-
-    def _receive(self, name: str, data: bytes, start: int = 0, size: int = 0) -> None:
-        is_whole, wanted = start + len(data) >= size, None
-        try:
-            check_bytes(name, size)
-            path = Path(self._folder.name) / Path(name).name
-            with path.open("ab" if start else "wb") as file:
-                file.write(data)
-            wanted = None if is_whole else start + len(data)
-        finally:
-            self.send({"next": wanted})
-        if is_whole:
-            self.name = path.name
-            self._on_file(path)
-
-    def close(self) -> None:
-        """Close the widget, and remove the files that it took."""
-        super().close()
-        self._folder.cleanup()
-
-
 class NewDataset(Stack):
     """The form for a dataset. `on_done` is given its name once it is stored, or None on Cancel."""
 
@@ -79,9 +42,15 @@ class NewDataset(Stack):
         self._panel, self._on_done = panel, on_done
         self._path: Path | None = None
         self._columns: list[str] | None = None
-        self.name = ipywidgets.Text(placeholder="tickets")
+        self._updated: str | None = None
+        """The stored dataset whose next version the preview shows."""
+        self.name = panel.watch(ipywidgets.Text(placeholder="tickets"), self._renamed)
+        self.keep_edits = panel.watch(ipywidgets.Checkbox(True, indent=False), self._preview)
+        self._updating = field(
+            "Keep the edits made here", self.keep_edits, "The file becomes this dataset's next version."
+        )
         self.about = About(panel.ws)
-        self.file = FileDrop(panel, self._took)
+        self.file = FileDrop(panel, self._took, [*SUFFIXES, ".gz", ".zip"])
         self.roles = {role: panel.watch(ipywidgets.Dropdown(), self._preview) for role in _ROLES}
         self.several = {
             role: panel.watch(ipywidgets.SelectMultiple(rows=4), self._preview)
@@ -95,13 +64,16 @@ class NewDataset(Stack):
                 ("judge", "openai/gpt-4o"),
                 ("header", "Automatic"),
                 ("ignore", "None"),
+                ("files", "Automatic"),
             )
         }
         self.lenient = panel.watch(ipywidgets.Checkbox(indent=False), self._preview)
         self._roles = Box(*map(self._role, _ROLES), classes="oe-roles")
+        self._files = field("Columns that name files", self.options["files"], "Or a key, such as input.scan.")
         self._layout = Box(
             field("Header row", self.options["header"], "The number of the row that names the columns."),
             field("Columns to leave out", self.options["ignore"], "Their names, with commas between."),
+            self._files,
             classes="oe-form",
         )
         self._remedies = {
@@ -115,9 +87,12 @@ class NewDataset(Stack):
         """Each is shown once a refusal or a warning names it."""
         self._shown = Html()
         super().__init__(
-            heading("New dataset", "Upload a file of cases, or start empty and add them one by one."),
+            heading(
+                "New dataset", "Upload a file of cases, or a zip of one with its images. Or start empty."
+            ),
             self.file,
             Box(field("Name", self.name), *self.about.fields, classes="oe-form"),
+            self._updating,
             self._layout,
             self._roles,
             self._shown,
@@ -127,7 +102,7 @@ class NewDataset(Stack):
                 panel.button("Cancel", lambda: on_done(None)),
             ),
         )
-        for part in (self._layout, self._roles, *self._remedies.values()):
+        for part in (self._updating, self._layout, self._roles, *self._remedies.values()):
             set_visible(part, False)
 
     def _role(self, role: str) -> Stack:
@@ -137,14 +112,16 @@ class NewDataset(Stack):
         return Stack(field(_ROLES[role], self.roles[role]), several, classes="oe-tight")
 
     def _took(self, path: Path) -> None:
-        if not self.name.value or (self._path and self.name.value == _stem(self._path)):
+        # Clearing the last file's choices must not read this one with the rest of them.
+        last, self._path = self._path, None
+        if not self.name.value or (last and self.name.value == _stem(last)):
             self.name.value = _stem(path)
-        self._path = None  # Clearing the last file's choices must not read this one with the rest of them.
         for option in self.options.values():
             option.value = ""
         self.lenient.value = False
         self._offer([])
         set_visible(self._layout, True)
+        set_visible(self._files, path.suffix.lower() == ".zip")
         self._path = path
         self._preview()
 
@@ -154,34 +131,64 @@ class NewDataset(Stack):
             others = [("None", _NO_COLUMN)] * (role != "input") + [("Several…", _SEVERAL)] * (
                 role in self.several
             )
-            chosen = control.value if control.value in columns else _AUTOMATIC
+            stays = control.value in columns or (columns and control.value in (_NO_COLUMN, _SEVERAL))
+            chosen = control.value if stays else _AUTOMATIC
             control.options = [("Automatic", _AUTOMATIC), *((name, name) for name in columns), *others]
             control.value = chosen
         for control in self.several.values():
+            ticked = [name for name in control.value if name in columns]
             control.options = columns
+            control.value = ticked
         self._path = path
 
     def _mapping(self) -> dict[str, Any]:
         mapping: dict[str, Any] = {name: each.value.strip() or None for name, each in self.options.items()}
         if (mapping["header"] or "").isdecimal():
             mapping["header"] = int(mapping["header"])
-        mapping["ignore"] = [name.strip() for name in (mapping["ignore"] or "").split(",") if name.strip()]
+        mapping |= {name: self._named(mapping[name]) for name in ("ignore", "files")}
+        mapping["keep_edits"] = self.keep_edits.value
         mapping["unsupported"] = "disable" if self.lenient.value else "refuse"
         for role, control in self.roles.items():
             if control.value == _SEVERAL:
-                mapping[role] = list(self.several[role].value) or None
+                mapping[role] = list(self.several[role].value)
             elif control.value != _AUTOMATIC:
                 mapping[role] = [] if control.value == _NO_COLUMN else control.value
         return mapping
 
+    def _named(self, text: str | None) -> list[str] | None:
+        # As a line of CSV, so that a name with a comma can be quoted.
+        names = next(csv.reader([text or ""], skipinitialspace=True), [])
+        return [name.strip() for name in names if name.strip()] or None
+
+    def _unticked(self) -> str | None:
+        """Why "Several…" cannot be taken as it is, if it is chosen with no column."""
+        for role, control in self.several.items():
+            if self.roles[role].value == _SEVERAL and not control.value:
+                return f"{_ROLES[role]} is set to Several…, but none is chosen. Choose them in its list."
+        return None
+
+    def _stored_name(self) -> str | None:
+        name = self.name.value.strip()
+        return name if name in self._panel.ws.datasets else None
+
+    def _renamed(self) -> None:
+        if self._stored_name() != self._updated:
+            self._preview()
+
     def _preview(self) -> None:
         if self._path is None:
             return
-        found = preview(self._path, **self._mapping())
-        if found.columns != self._columns:
+        self._updated = self._stored_name()
+        set_visible(self._updating, self._updated)
+        preview = partial(self._panel.ws.datasets.preview, self._updated or "", self._path)
+        found = preview(**self._mapping())
+        # A file that cannot be read has no columns, and a slip in one box must not undo the other choices.
+        if found.columns and found.columns != self._columns:
             was_mapped = any(control.value != _AUTOMATIC for control in self.roles.values())
             self._offer(found.columns)
-            found = preview(self._path, **self._mapping()) if was_mapped else found
+            found = preview(**self._mapping()) if was_mapped else found
+        if unticked := self._unticked():
+            found = found._replace(problem=unticked)
         for role, control in self.several.items():
             set_visible(control, self.roles[role].value == _SEVERAL)
         set_visible(self._roles, found.columns)
@@ -194,25 +201,29 @@ class NewDataset(Stack):
         name, datasets = self.name.value.strip(), self._panel.ws.datasets
         if not name:
             raise Error("Give the dataset a name.")
+        if self._path and (unticked := self._unticked()):
+            raise Error(unticked)
+        store = partial(
+            self._start, name, self._path, self.about.read() | (self._mapping() if self._path else {})
+        )
         if name not in datasets:
-            self._start(name)
+            store()
         elif self._path is None:
             raise Error(f"There is a dataset named {name!r} already. Choose another name.")
         else:
-            text = "The file becomes its next version. Edits made here are kept, and so are earlier versions."
-            self._panel.confirm(f"Update {name!r} from this file?", text, "Update", lambda: self._start(name))
+            edits = "are kept" if self.keep_edits.value else "are dropped"
+            text = f"The preview becomes its next version. Edits made here {edits}. Earlier versions stay."
+            self._panel.confirm(f"Update {name!r} from this file?", text, "Update", store)
 
-    def _start(self, name: str) -> None:
-        options = self.about.read() | (self._mapping() if self._path else {})
-
+    def _start(self, name: str, path: Path | None, options: dict[str, Any]) -> None:
         def store() -> tuple[int, list[str]]:
             with noted() as notes:
-                return len(self._panel.ws.datasets.add(name, self._path or [], **options)), notes
+                return len(self._panel.ws.datasets.add(name, path or [], **options)), notes
 
         def show(stored: tuple[int, list[str]]) -> None:
             self._on_done(name)
             title, notes = f"{name} has {counted(stored[0], 'case')}", stored[1]
-            self._panel.tell("warn" if notes else "good", title, clip("\n".join(notes), 2000))
+            self._panel.tell("warn" if notes else "good", title, _worded(notes))
 
         self._panel.start("Storing the dataset", store, show)
 
@@ -221,17 +232,27 @@ def _stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
+def _worded(messages: list[str]) -> str:
+    return clip("\n".join(map(plainly, messages)), 2000)
+
+
 def _described(found: Preview) -> list[object]:
-    notes = Banner("warn", "Bear in mind", clip("\n".join(found.notes), 2000)) if found.notes else None
+    notes = Banner("warn", "Bear in mind", _worded(found.notes)) if found.notes else None
     if found.problem is None:
         rows = [case_cells(case) for case in found.cases]
         note = wording.part_of(len(rows), found.total) or counted(found.total, "case")
+        kept = dict.fromkeys(name for case in found.cases for name in case.metadata)
+        note = wording.joined(note, f"also kept: {clip(', '.join(kept), 120)}" if kept else "")
         return [notes, Table("Preview", ("Case", "Input", "Expected", "Tags"), rows, note, ("line",) * 4)]
     columns = found.columns[:_COLUMNS_SHOWN]
-    records = [[brief(record.get(name, ABSENT)) for name in columns] for record in found.records]
+    records = [
+        [str(number), *(brief(record.get(name, ABSENT)) for name in columns)]
+        for number, record in zip(found.numbers, found.records, strict=True)
+    ]
     note = wording.joined(counted(found.total, "row"), counted(len(found.columns), "column"))
-    table = Table("The file", [clip(name, 18) for name in columns], records, note, ("line",) * len(columns))
+    titles = ["Row", *(clip(name, 18) for name in columns)]
+    table = Table("The file", titles, records, note, ("number", *["line"] * len(columns)))
     problem, _, option = found.problem.partition(" Say which ")
     wanted = "sheet" if "sheet=" in option else "columns"
     title = f"Choose the {wanted}" if option else "This file cannot be imported yet"
-    return [Banner("warn", title, clip(problem, 2000)), table if records else None]
+    return [Banner("warn", title, _worded([problem])), table if records else None]

@@ -17,6 +17,7 @@ from ..kit.clickable import Column, SelectTable
 from ..kit.controls import Box, HStack, Html, Stack, empty_state, field, search_box, set_visible
 from ..kit.form import input_for, settings_of
 from ..kit.inputs import Input, ValueInput
+from ..kit.naming import RenameDelete
 from ..kit.panel import Panel
 from ..kit.rendering import render
 from .form import EvaluatorForm
@@ -26,12 +27,12 @@ if TYPE_CHECKING:
 
 _SAMPLED: Final = {
     "calls": ("calls", "expected_calls"),
-    "judge": ("output", "expected", "input", "calls"),
+    "judge": ("output", "expected", "input", "context", "calls"),
     "max_cost": ("cost_usd",),
     "max_latency": ("latency_ms",),
     "max_tokens": ("tokens",),
     **dict.fromkeys(("regex", "schema"), ("output",)),
-    **dict.fromkeys(("python", "custom"), tuple(Sample.model_fields)),
+    **dict.fromkeys(("python", "custom"), tuple(Sample.model_fields.keys() - {"context"})),
 }
 """The parts of a sample that a kind can look at, where those are not the output and the expected value."""
 
@@ -71,9 +72,21 @@ class EvaluatorsPanel(Panel):
         )
         save = self.button("Save evaluator", self._save, "primary")
         new = self.button("New evaluator", lambda: self._leave(lambda: self._edit(None)))
+        self.naming = RenameDelete(
+            self,
+            "evaluator",
+            lambda: str(self._stored),
+            rename=self._rename,
+            delete=self._delete,
+            consequence="Earlier runs and gates keep their own copies of it.",
+        )
         side = Stack(self.search, self.list, new, classes="oe-side")
         self.body.show(
-            Box(side, Stack(HStack(self._title, save), self._naming, self._holder, trial), classes="oe-split")
+            Box(
+                side,
+                Stack(HStack(self._title, self.naming, save), self._naming, self._holder, trial),
+                classes="oe-split oe-library",
+            )
         )
         self._edit(None)
         with self.showing_errors():
@@ -91,6 +104,24 @@ class EvaluatorsPanel(Panel):
         self._list()
         if self._stored and not self.form.edited and self.ws.evaluators[self._stored] != self.form.original:
             self._edit(self._stored)
+
+    def back_to_list(self) -> None:
+        """Let go of an evaluator that has been removed. Unsaved changes stay, as a new one."""
+        self._list()
+        if self.form.edited:
+            self._name(None)
+        else:
+            self._edit(next(iter(self.list.rows), None))
+
+    def _rename(self, old: str, new: str) -> None:
+        self.ws.evaluators.rename(old, new)
+        self._list()
+        self._name(new)
+
+    def _delete(self, name: str) -> None:
+        self.ws.evaluators.remove(name)
+        self._list()
+        self._edit(next(iter(self.list.rows), None))
 
     def visit(self, evaluator: str | None = None, **_: Any) -> None:
         """Open a stored evaluator."""
@@ -119,8 +150,12 @@ class EvaluatorsPanel(Panel):
 
     def _edit(self, name: str | None) -> None:
         self.form = EvaluatorForm(self, self.ws.evaluators[name] if name else None, self._changed)
-        self._stored, self.name.value = name, name or ""
         self._holder.show(self.form)
+        self._name(name)
+
+    def _name(self, name: str | None) -> None:
+        self._stored, self.name.value = name, name or ""
+        set_visible(self.naming, name)
         set_visible(self._naming, name is None)
         self.list.select(name)
         self.select(evaluator=name)

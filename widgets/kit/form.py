@@ -25,7 +25,7 @@ _PROSE: Final = ("rubric",)
 
 def input_for(name: str, field: FieldInfo, value: Any, on_change: OnChange, *, hint: bool = True) -> Input:
     """The input that suits a field's type, holding `value`. Left empty, it reads as ABSENT: the default."""
-    label = label_of(name)
+    label = field.title or label_of(name)
     about = (field.description or "").replace("`", "")
     made = _made(name, label, field, value, on_change, about if hint else "")
     made.control.tooltip = about or None

@@ -80,8 +80,8 @@ def tags_input(tags: Sequence[str], on_change: OnChange) -> Input:
 class ValueInput(Input):
     """Any JSON value, typed as text or as JSON. A line under it says which value that makes, as it is typed.
 
-    `modes` are those of "none", "text" and "json" that it offers, and "none" reads as ABSENT. `check` may
-    refuse a value.
+    `modes` are those of "none", "text" and "json" that it offers, and "none" reads as ABSENT, as does a
+    box that is cleared where it is offered. `check` may refuse a value.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class ValueInput(Input):
         placeholder: str = "",
         check: Callable[[Json], object] = lambda _: None,
     ) -> None:
-        as_text = isinstance(value, str) and "text" in modes
+        as_text = isinstance(value, str) and "text" in modes and bool(value.strip() or "none" not in modes)
         mode = modes[0] if value is ABSENT else "text" if as_text else "json"
         text = "" if value is ABSENT else value if as_text else _as_json(value)
         self._length, self._check = len(text), check
@@ -119,6 +119,15 @@ class ValueInput(Input):
         self.mode.pick(mode)
         self.control.value = text
 
+    def put(self, value: Json) -> None:
+        """Type a value, for another control that edits it."""
+        self.type(*((value, "text") if isinstance(value, str) else (_as_json(value), "json")))
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether it holds a value that is too long to edit."""
+        return self.mode.selected == "kept"
+
     def _state(self) -> object:
         mode = self.mode.selected
         return mode if mode in ("none", "kept") else (mode, self.control.value)
@@ -139,13 +148,11 @@ class ValueInput(Input):
         self._on_change()
 
     def _value_of(self, text: str) -> Json:
-        if self.mode.selected == "none":
+        if self.mode.selected == "none" or ("none" in self.mode.labels and not text.strip()):
             return ABSENT
         if self.mode.selected == "text":
             return _with_cells_of(self.original, text)
         if not text.strip():
-            if "none" in self.mode.labels:
-                return ABSENT
             raise Error(f"{self.label} is empty, which is not JSON.")
         value = to_json(parse_json(text, self.label), self.label)
         self._check(value)

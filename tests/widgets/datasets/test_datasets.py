@@ -1,6 +1,5 @@
 import io
 import json
-import zipfile
 
 import ipywidgets
 import pytest
@@ -132,15 +131,11 @@ def test_details_are_edited_and_a_dataset_is_exported(ws, sums):
     assert b"6*7" in panel.cases.export.last[1]
 
 
-def test_a_dataset_with_files_is_exported_with_them(ws, tmp_path):
+def test_a_dataset_with_files_is_exported_with_them_and_taken_back(ws, tmp_path):
     cases = ws.datasets.add("notes", [oe.Case(oe.File(b"text", "a.txt"), id="a")]).cases
     name, content = DatasetsPanel(ws).press("Export").cases.export.last
-    zipfile.ZipFile(io.BytesIO(content)).extractall(tmp_path / "out")
-    other = oe.Workspace(tmp_path / "other")
-    assert (name, other.datasets.add("d", next((tmp_path / "out").glob("notes.*"))).cases) == (
-        "notes.zip",
-        cases,
-    )
+    other = uploading(oe.Workspace(tmp_path / "other"), name, content).press("Create dataset")
+    assert (name, other.dataset.cases) == ("notes.zip", cases)
 
 
 def test_every_field_of_a_case_is_edited(ws, sums):
@@ -168,7 +163,8 @@ def test_every_field_of_a_case_is_edited(ws, sums):
         ("42", "json", 42, "Valid JSON: a number"),
         ('"42"', "json", "42", "Valid JSON: text"),
         ("null", "json", None, "Valid JSON: null"),
-        ("", "text", "", "Empty text"),
+        (" ", "text", ABSENT, ""),
+        ('""', "json", "", "Valid JSON: text"),
         ("", "none", ABSENT, ""),
     ],
 )
@@ -331,3 +327,67 @@ def test_a_description_that_someone_else_changed_is_replaced_only_if_agreed(ws, 
     assert ws.datasets["sums"].description == "Theirs"
     panel.answer(True)
     assert ws.datasets["sums"].description == "Mine"
+
+
+def test_a_dataset_is_renamed_deleted_and_restored(ws, sums):
+    panel = DatasetsPanel(ws).press("Rename")
+    panel.cases.naming.new_name.value = "maths"
+    assert (panel.press("Save name").selection, list(panel.list.rows)) == ({"dataset": "maths"}, ["maths"])
+    panel.press("Delete").answer(True)
+    assert (ws.datasets.names(), panel.selection, panel.error) == ([], {}, None)
+    panel.press("Deleted (1)").deleted.pick("maths")
+    assert panel.dataset.cases == sums.cases
+
+
+@pytest.mark.parametrize("button", ["Save case", "Next ›", "← sums", "Duplicate"])
+def test_a_dataset_that_is_removed_elsewhere_gives_way_to_the_list(ws, sums, button):
+    ws.datasets.add("words", ["a"])
+    panel = editing(ws)
+    ws.datasets.remove("sums")
+    assert "'sums' is no longer here" in panel.press(button).text
+    assert (panel.selection, panel.editor, panel.error) == ({"dataset": "words"}, None, None)
+
+
+def test_a_form_can_be_left_once_the_dataset_behind_it_is_removed(ws, sums):
+    panel = DatasetsPanel(ws).press("New dataset")
+    ws.datasets.remove("sums")
+    assert "No datasets yet" in panel.press("Cancel").text
+
+
+def test_a_cleared_expectation_is_none(ws, sums):
+    panel = editing(ws)
+    panel.editor.inputs["expected"].control.value = ""
+    assert panel.press("Save case").case.expected is ABSENT
+
+
+def test_a_case_is_added_again_once_its_input_was_edited(ws):
+    ws.datasets.add("d", []).add(oe.Case("old"))
+    ws.datasets["d"].edit(ws.datasets["d"].cases[0].id, input="new")
+    panel = DatasetsPanel(ws).press("Add a case")
+    panel.editor.inputs["input"].control.value = "old"
+    assert [case.input for case in panel.press("Save case").dataset] == ["new", "old"]
+
+
+def test_an_output_of_an_earlier_input_is_marked_and_passes_nothing(ws, sums):
+    sums.edit("a", metrics=[oe.Equals(42)])
+    ws.record("sums", sums, {"a": 42, "b": 4})
+    panel = editing(ws)
+    head = panel.editor.metrics.cards[0].head
+    assert ("pass" in head.text.lower(), "Out of date" in panel.text) == (True, False)
+    panel.editor.inputs["input"].control.value = "7*7"
+    assert ("pass" in head.text.lower(), "Out of date" in panel.text) == (False, True)
+    assert "Out of date" in panel.press("Save case").text
+
+
+def test_a_picked_metric_keeps_its_value_through_other_kinds(ws, sums):
+    ws.record("sums", sums, {"a": {"total": "1.5"}, "b": 4})
+    panel = editing(ws)
+    panel.editor.metrics.picker.pick(None, "$.total")
+    form = panel.editor.metrics.cards[0].form
+    form.kind.control.label = "Regex"
+    assert form.read() == oe.Regex(r"1\.5", path="$.total")
+    form.kind.control.label = "Contains"
+    assert form.read() == oe.Contains("1.5", path="$.total")
+    form.inputs["expected"].control.value = "2"
+    form.kind.control.label = "Equals"
+    assert panel.press("Save case").case.metrics == (oe.Equals("2", path="$.total"),)

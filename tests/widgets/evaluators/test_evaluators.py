@@ -129,6 +129,39 @@ def test_a_wrong_setting_is_named_and_kept(ws, kind, name, text, words):
     assert panel.form.inputs[name].control.value == text
 
 
+def test_a_judge_needs_a_model_and_is_tried_on_the_retrieved_text(ws, model_server):
+    panel = making(ws, "Judge", rubric="Is it grounded?", context="{{steps.find}}", api_base=model_server.url)
+    panel.name.value = "grounded"
+    assert "needs a model" in panel.press("Save evaluator").error
+    fill(panel.form.inputs, model="openai/mock")
+    fill(panel.sample, output="Ten days", context="Returns take a month")
+    model_server.script(['{"reason": "No.", "score": 0, "verdict": "fail"}'])
+    assert panel.press("Try").verdict.status == "fail"
+    assert "Returns take a month" in str(model_server.requests[-1])
+
+
+def test_a_field_is_given_a_check_of_its_own_that_only_measures(ws):
+    panel = making(ws, "Fields", decides=False).press("Add a field's check")
+    assert "Name the field" in panel.press("Try").error
+    inputs = panel.form.inputs["checks"].cards[0].inputs
+    inputs["check"].kind.control.label = "Number"
+    fill(inputs, field="total")
+    fill(inputs["check"].inputs, tolerance="0.01")
+    assert panel.evaluator == oe.Fields(checks={"total": oe.Number(tolerance=0.01)}, decides=False)
+
+
+def test_an_evaluator_is_renamed_and_deleted_here_or_elsewhere(ws):
+    for name in "abc":
+        ws.evaluators.add(name, oe.Regex(name))
+    panel = EvaluatorsPanel(ws).press("Rename")
+    panel.naming.new_name.value = "z"
+    assert (panel.press("Save name").selection, ws.evaluators["z"]) == ({"evaluator": "z"}, oe.Regex("a"))
+    panel.press("Delete").answer(True)
+    ws.evaluators.remove("b")
+    assert "'b' is no longer here" in panel.press("Save evaluator").text
+    assert (panel.selection, ws.evaluators.names) == ({"evaluator": "c"}, ["c"])
+
+
 def test_someone_elses_change_is_replaced_only_when_asked(ws):
     ws.evaluators.add("it", oe.Regex("a"))
     panel = EvaluatorsPanel(ws)

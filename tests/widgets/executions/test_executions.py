@@ -1,8 +1,17 @@
+import contextlib
+from datetime import timedelta
+
 import pytest
+from temporalio import activity, workflow
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 import orceval_nb as oe
+from orceval_nb.core import background
 from orceval_nb.temporal.server.embedded import EmbeddedServer
 from orceval_nb.widgets import ExecutionsPanel
+from tests.traces.make_files import FILES
 from tests.waiting import until
 
 
@@ -79,3 +88,122 @@ def test_an_unrelated_dataset_is_not_chosen_and_test_runs_can_be_hidden(ws, pane
     assert panel.press("Save as test case").capture.dataset.label == "New dataset…"
     panel.only_others.value = True
     assert (list(panel.wait().table.rows), panel.error) == ([], None)
+
+
+SHOP = {"refund": 80, "paid": []}
+
+
+@activity.defn
+async def pay(amount: int) -> str:
+    SHOP["paid"].append(amount)
+    return f"paid {amount}"
+
+
+@workflow.defn
+class Payout:
+    @workflow.run
+    async def run(self, order: str) -> str:
+        if order == "broken":
+            raise ApplicationError("No such order", non_retryable=True)
+        return await workflow.execute_activity(
+            pay, SHOP["refund"], start_to_close_timeout=timedelta(minutes=1)
+        )
+
+
+@pytest.fixture
+def production(temporal_address, request):
+    """Runs a Payout for real, on a worker of its own, under the test's name as its workflow id."""
+    SHOP.update(refund=80, paid=[])
+    stack = contextlib.AsyncExitStack()
+
+    async def serve():
+        client = await Client.connect(temporal_address)
+        settings = {"plugins": [oe.Plugin()], "workflow_runner": UnsandboxedWorkflowRunner()}
+        worker = Worker(client, task_queue="payouts", workflows=[Payout], activities=[pay], **settings)
+        await stack.enter_async_context(worker)
+        return client
+
+    def execute(order):
+        with contextlib.suppress(WorkflowFailureError):
+            background.wait(
+                client.execute_workflow("Payout", order, id=request.node.name, task_queue="payouts")
+            )
+        return request.node.name
+
+    client = background.wait(serve())
+    yield execute
+    background.wait(stack.aclose())
+
+
+@pytest.mark.parametrize("answered_in", ["capture", "editor"])
+def test_a_wrong_payment_becomes_a_test_that_the_fixed_workflow_passes_dry(ws, production, answered_in):
+    def answer(recorded):
+        assert "No answer is recorded for pay" in dashboard.text
+        dashboard.press("Record its answer")
+        recorded.calls.cards[-1].inputs["result"].control.value = "paid 60"
+        assert "No answer is recorded" not in dashboard.text
+
+    dashboard = ws.dashboard()
+    dashboard.go("executions", workflow_id=production("A-1"))
+    capture = dashboard.press("Save as test case").panel.capture
+    capture.name.value = "payouts"
+    capture.inputs["expected"].control.value = "paid 60"
+    calls = capture.inputs["expected_calls"]
+    assert calls.read() is oe.ABSENT
+    calls.control.value = calls.control.value.replace("80", "60")
+    if answered_in == "capture":
+        answer(capture.recorded)
+    SHOP["refund"] = 60
+    dashboard.press("Save case").press("Run the dataset").press("Run dry")
+    [run] = ws.list_runs(dataset="payouts")
+    if answered_in == "editor":
+        assert run.summary.errors == 1
+        dashboard.go("datasets", dataset="payouts", case_id=run.rows["case_id"][0])
+        answer(dashboard.panel.editor.recorded)
+        dashboard.press("Save case")
+        run = run.again()
+    assert (run.summary.passed, run.target_name, SHOP["paid"]) == (1, "Payout", [80])
+    dashboard.close()
+
+
+def test_an_id_that_failed_and_then_completed_has_two_lines_and_both_are_graded(ws, production):
+    production("broken")
+    panel = ExecutionsPanel(ws).wait()
+    panel.query.value = f'WorkflowId="{production("A-1")}"'
+    ended = f"{panel.query.value} AND ExecutionStatus != 'Running'"
+    until(lambda: len(ws.executions_pl(ended)) == 2)
+    panel.wait().press("Refresh")
+    opened = []
+    for key in list(panel.table.rows):
+        panel.table.pick(key)
+        opened.append((panel.execution.input, panel.execution.status))
+    assert sorted(opened) == [("A-1", "completed"), ("broken", "failed")]
+    ws.evaluators.add("paid", oe.Contains("paid"))
+    panel.press("← Executions").press("Grade…").scoring.evaluators.pick("paid")
+    panel.scoring.which.label = "All that match the query"
+    panel.press("Grade")
+    assert (ws.run("production").summary.total, ws.run("production").summary.passed) == (2, 1)
+
+
+def test_going_back_keeps_a_capture_and_a_second_one_replaces_its_case_if_agreed(ws, panel):
+    ws.datasets.add("stock cases", [], flow="stock")
+    panel.press("Save as test case").press("Save case").press("Save as test case")
+    panel.capture.inputs["expected"].control.value = '{"left": 4}'
+    panel.press("← Executions").table.pick(*panel.table.rows)
+    panel.press("Save case").answer(True)
+    assert [case.expected for case in ws.datasets["stock cases"]] == [{"left": 4}]
+
+
+def test_a_trace_file_is_listed_and_a_judge_grades_it_once_agreed(ws, model_server):
+    ws.evaluators.add("kind", oe.Judge("Is it kind?", model="openai/mock", api_base=model_server.url))
+    model_server.script(['{"reason": "It is.", "score": 1, "verdict": "pass"}'])
+    panel = ExecutionsPanel(ws)
+    panel.source.label = "In a trace file…"
+    panel.wait().file.receive("spans.jsonl", (FILES / "genai_openai.jsonl").read_bytes())
+    assert panel.wait().press("Grade…").press("Grade").error == "Tick at least one evaluator."
+    panel.scoring.evaluators.pick("kind")
+    assert "1 listed execution Evaluators: kind No budget" in panel.press("Grade").text
+    assert not model_server.requests
+    panel.answer(True)
+    assert "production" in panel.wait().text
+    assert ws.run("production").summary.passed == 1
