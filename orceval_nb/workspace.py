@@ -1,6 +1,6 @@
 """The facade: one folder, and everything that can be done in it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,11 +14,12 @@ from orceval_nb.core.events import Event
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import Json
-from orceval_nb.results.batch import Batch
+from orceval_nb.results.batch import Batch, PreparedBatch
 from orceval_nb.results.execution import Execution
 from orceval_nb.results.prepared import PreparedRun, prepare_evaluation
 from orceval_nb.results.production import score
 from orceval_nb.results.run import Run
+from orceval_nb.results.work_list import WorkList
 from orceval_nb.running import single
 from orceval_nb.running.context import Context
 from orceval_nb.running.forecast import Forecast, forecast
@@ -62,6 +63,8 @@ class Workspace:
         self.flows = context.flows
         self.gates = context.gates
         self.prices = context.prices
+        self.work = WorkList(context)
+        """The runs, studies, batches, questions and other work in progress. Each has `cancel()`."""
         self.last_batch: Batch | None = None
         """What `run_all` last started here, which an interrupted cell never got to keep."""
 
@@ -295,6 +298,10 @@ class Workspace:
         batch = Batch(self._context, RunSettings(live=live, concurrency=concurrency, budget_usd=budget_usd))
         self.last_batch = batch
         return batch.start(wait=wait)
+
+    def prepare_all(self, only: Collection[str] | None = None) -> PreparedBatch:
+        """List what `run_all` would run. Its `start()` runs exactly that, or refuses if it has changed."""
+        return PreparedBatch(self._context, only, lambda batch: setattr(self, "last_batch", batch))
 
     def study(
         self,

@@ -1,17 +1,16 @@
 """The shell that holds every panel."""
 
-from typing import TYPE_CHECKING, Any, Final
+import threading
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from IPython.display import display
-
-from orceval_nb.results.batch import Batch
-from orceval_nb.results.run import Run
 
 from .kit.clickable import Tabs
 from .kit.controls import HStack, Stack, set_visible
 from .kit.panel import DRAWING, PLACES, Panel
 from .kit.rendering import render
 from .status import StatusBanner
+from .welcome import Welcome
 
 if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
@@ -41,12 +40,15 @@ class Dashboard(Panel):
         self._last_in = {group: places[0] for group, places in GROUPS.items()}
         self.groups = Tabs({group: group for group in GROUPS}, lambda key: self._pick_tab(self._last_in[key]))
         self.tabs = Tabs({}, self._pick_tab, segmented=True).add_class("oe-places")
-        self.status = StatusBanner(self._show_work)
+        self.status = StatusBanner(self)
+        self._welcome = Welcome(self)
         self._pages = Stack()
         bar = HStack(render("runs.html", "brand", ws.path.name), self.groups, self.tabs, classes="oe-top")
-        self.body.show(bar, Stack(self.status, self._pages, classes="oe-page"))
+        self.body.show(bar, Stack(self.status, self._pages, self._welcome, classes="oe-page"))
         self.add_class("oe-shell")
         self.go("runs")
+        # On a thread, since whoever starts work may hold a lock that a click is waiting for.
+        self._unwatch = ws.work.watch(lambda: threading.Thread(target=self._notice_work, daemon=True).start())
 
     def _ipython_display_(self) -> None:
         # Two outputs: JupyterLab does not fall back on a widget's own HTML when its kernel has gone.
@@ -69,6 +71,19 @@ class Dashboard(Panel):
             self._update_summary()
         return going
 
+    def _show_work(self) -> None:
+        with DRAWING, self.showing_errors():
+            if not self._closed.is_set() and self.status.update():
+                self.follow(self._follow_work)
+
+    def _notice_work(self) -> None:
+        """Show work that has just begun, which the list of runs may have to show too."""
+        with DRAWING, self.showing_errors():
+            if not self._closed.is_set():
+                if self._place == "batch" or (self._place == "runs" and not self.selection):
+                    self.panel.refresh()
+                self._mirror()
+
     @property
     def panel(self) -> Panel:
         """The panel that is open."""
@@ -87,11 +102,16 @@ class Dashboard(Panel):
         """Read the workspace again."""
         self.go(self._place)
 
-    def announce(self, work: Run | Batch) -> None:
-        """Keep this work in sight in the status banner."""
+    def wait(self) -> Self:
+        """Wait until all work has ended, wherever it was started, and its end is shown."""
+        super().wait()._show_work()
+        return super().wait()
+
+    def close(self) -> None:
+        """Stop updating, and let go of every widget. Work goes on."""
         with DRAWING:
-            self.status.add(work)
-            self.follow(self._follow_work)
+            self._unwatch()
+            super().close()
 
     def _pick_tab(self, place: str) -> None:
         if place == "assistant" and self._place != place:
@@ -117,19 +137,16 @@ class Dashboard(Panel):
             self.groups.reveal()
         # Last, because the page logs errors for parts that a visit closes while they are being drawn.
         self._pages.show(*self.panels.values())
+        self.ws.work.refresh()
         self._mirror()
         self._update_summary()
 
     def _mirror(self) -> None:
         with DRAWING:
             self.selection = self.panel.selection
-            self.status.look_at(list(self.selection.values()))
-
-    def _show_work(self, work: Run | Batch) -> None:
-        if isinstance(work, Batch):
-            self.go("batch")
-        else:
-            self.go("runs", run=work)
+            self.status.look_at(self._place, self.selection)
+            self._welcome.refresh(self._place == "runs" and not self.selection)
+            self._show_work()
 
 
 def _output(bundle: dict[str, Any], **settings: object) -> None:

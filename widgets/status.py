@@ -1,98 +1,101 @@
-"""The banner that keeps running work in sight, whichever panel is open."""
+"""The list of work in progress, which stays in sight whichever panel is open."""
 
-from collections.abc import Callable
-from typing import Final, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Final
 
-from orceval_nb.core import wording
-from orceval_nb.core.errors import Error
-from orceval_nb.core.wording import counted
+from orceval_nb import Work
+from orceval_nb.assistant import Question
+from orceval_nb.core.secrets import scrub
+from orceval_nb.core.spelling import plainly
+from orceval_nb.core.values import clip
 from orceval_nb.results.batch import Batch
+from orceval_nb.results.confirmation import Confirmation
+from orceval_nb.results.diff import Diff
 from orceval_nb.results.run import Run
+from orceval_nb.results.work_list import WorkLine
+from orceval_nb.studies.study import Study
 
 from .kit.clickable import Clickable
+from .kit.panel import Panel
 from .kit.rendering import render
 
-_MOST_LINES: Final = 4
+_MOST_ENDED: Final = 4
 
 
-class StatusLine(NamedTuple):
-    """Some work in a few words."""
-
-    status: str
-    title: str
-    text: str
+def on_screen(line: WorkLine) -> WorkLine:
+    """A line in the screen's words."""
+    return line._replace(text=clip(plainly(scrub(line.text)), 600))
 
 
-def _progress(work: Run | Batch) -> str:
-    finished, planned = work.progress
-    return f"{finished:,} of {counted(planned, 'row')} finished"
+def _page_of(work: Work) -> tuple[str, dict[str, Any]] | None:
+    """The place that shows some work, and what to open there."""
+    match work:
+        case Run():
+            return "runs", {"run": work}
+        case Batch():
+            return "batch", {"batch": work}
+        case Study() if version := getattr(work, "version", None):
+            return "studies", {"study": work.name, "version": version}
+        case Confirmation(comparison=Diff(runs=(run, baseline))):
+            return "runs", {"run": run, "baseline": baseline}
+        case Question():
+            return "assistant", {"question": work}
+    return None
 
 
-def run_line(run: Run) -> StatusLine:
-    """How far a run has got, or how it ended."""
-    if (status := run.status) != "done":
-        return StatusLine(status, f"{run.title} is {status}", _progress(run))
-    totals = run.totals
-    passed = f"{totals.passed:,} of {counted(totals.rows, 'row')} passed"
-    return StatusLine("good" if totals.passed == totals.rows else "info", f"{run.title} finished", passed)
-
-
-def batch_line(batch: Batch) -> StatusLine:
-    """How far a batch has got, or how it ended. It is good only if every planned row passed."""
-    name = f"Run all ({'live' if batch.live else 'dry'})"
-    unstarted = f"{counted(len(batch.errors), 'dataset')} did not start" if batch.errors else ""
-    if (state := batch.status) != "done":
-        shown, verb = ("running", "is running") if state == "running" else ("stopped", "stopped")
-        return StatusLine(shown, f"{name} {verb}", wording.joined(_progress(batch), unstarted))
-    planned, passed = batch.table_pl.select("planned", "passed").sum().row(0)
-    status = "warn" if unstarted else "good" if passed == planned else "info"
-    result = f"{passed:,} of {counted(planned, 'row')} passed, in {counted(len(batch.runs), 'dataset')}"
-    return StatusLine(status, f"{name} finished", wording.joined(result, unstarted))
+def _is_shown(work: Work, place: str, selection: Mapping[str, Any]) -> bool:
+    if (page := _page_of(work)) is None or page[0] != place:
+        return False
+    if isinstance(work, Study):
+        return getattr(selection.get("study"), "key", None) == work.key
+    return isinstance(work, Question) or all(selection.get(name) == each for name, each in page[1].items())
 
 
 class StatusBanner(Clickable):
-    """A line for each run or batch that is out of sight. One that has ended stays until it is seen."""
+    """A line for all that is in `ws.work`. One that has ended stays until it is seen or dismissed."""
 
-    def __init__(self, on_show: Callable[[Run | Batch], object]) -> None:
-        super().__init__(self._act, "oe-stack oe-tight")
-        self._on_show = on_show
-        self._work: dict[str, Run | Batch] = {}
-        self._in_sight: list[object] = []
+    def __init__(self, panel: Panel) -> None:
+        super().__init__(self._act, "oe-stack oe-tight oe-work")
+        self._panel, self._list = panel, panel.ws.work
+        self._lines: dict[str, WorkLine] = {}
+        self._open: tuple[str, Mapping[str, Any]] = ("", {})
 
-    def add(self, work: Run | Batch) -> None:
-        """Add a line for this work. A batch replaces the one before, and stands for its runs."""
-        batch = self._work.get("batch")
-        if isinstance(work, Batch):
-            self._work["batch"] = work
-        elif not isinstance(batch, Batch) or work not in batch.runs.values() or batch.done:
-            self._work[work.id] = work
-
-    def look_at(self, in_sight: list[object]) -> None:
-        """Leave out what the open panel already shows."""
-        self._in_sight = in_sight
-        self.update()
+    def look_at(self, place: str, selection: Mapping[str, Any]) -> None:
+        """Note what the open panel shows."""
+        self._open = place, selection
 
     def update(self) -> bool:
         """Draw the lines, and say whether anything is still running."""
-        lines, running = {}, False
-        for key, work in list(self._work.items()):
-            try:
-                line = batch_line(work) if isinstance(work, Batch) else run_line(work)
-            except Error:  # The run was deleted.
-                del self._work[key]
-                continue
-            running |= line.status == "running"
-            if work not in self._in_sight:
-                lines[key] = line
-            elif line.status != "running":
-                del self._work[key]
-        self.show(render("runs.html", "status", dict(list(lines.items())[-_MOST_LINES:])) if lines else "")
-        return running
+        running: dict[str, WorkLine] = {}
+        ended: dict[str, WorkLine] = {}
+        lines = self._list.lines()
+        for line in lines:
+            is_shown = _is_shown(line.work, *self._open)
+            if line.status != "running" and is_shown:
+                self._list.dismiss(line.work)
+            elif not (is_shown and isinstance(line.work, Question)):  # The chat has a Stop beside each.
+                (running if line.status == "running" else ended)[line.work.key] = on_screen(line)
+        self._lines = running | ended
+        shown = running | dict(list(ended.items())[-_MOST_ENDED:])
+        with_page = [key for key, line in shown.items() if _page_of(line.work)]
+        self.show(
+            render("shell.html", "work", shown, with_page, len(self._lines) - len(shown)) if shown else ""
+        )
+        return any(line.status == "running" for line in lines)
 
     def _act(self, action: str) -> None:
         verb, _, key = action.partition(" ")
-        if verb == "dismiss":
-            self._work.pop(key, None)
-        elif key in self._work:
-            self._on_show(self._work[key])
+        line = self._lines.get(key)
+        if verb == "stop" and line:
+            self._panel.stop(line.work.cancel)
+        elif verb == "show" and line and (page := _page_of(line.work)):
+            self._panel.go(page[0], **page[1])
+        elif verb == "dismiss":
+            self._panel.guarded(self._dismiss)([line] if line else [])
+        elif verb == "clear":
+            self._panel.guarded(self._dismiss)(list(self._lines.values()))
+
+    def _dismiss(self, lines: list[WorkLine]) -> None:
+        for line in lines:
+            self._list.dismiss(line.work)
         self.update()

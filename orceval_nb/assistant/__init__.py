@@ -2,5 +2,6 @@
 
 from orceval_nb.assistant.answers import Answer, Approval, Citation
 from orceval_nb.assistant.conversation import Assistant, ask
+from orceval_nb.assistant.question import Question
 
-__all__ = ["Answer", "Approval", "Assistant", "Citation", "ask"]
+__all__ = ["Answer", "Approval", "Assistant", "Citation", "Question", "ask"]

@@ -1,4 +1,4 @@
-"""What "this" means in a question: the run, case, dataset or flow that is open."""
+"""What "this" means in a question: the run, study, case, dataset or flow that is open."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from orceval_nb.core.values import shown
 from orceval_nb.library.datasets import Dataset
 from orceval_nb.results.diff import Diff
 from orceval_nb.results.run import Run
+from orceval_nb.studies.study import Study
 from orceval_nb.targets.kinds import KINDS, as_target
 from orceval_nb.workspace import Workspace
 
@@ -23,10 +24,11 @@ class Focus:
     case_id: str | None = None
     dataset: str | None = None
     flow: str | None = None
+    study: Study | None = None
 
     @classmethod
     def on(cls, ws: Workspace, about: object) -> Self:
-        """The focus for a run, comparison, dataset or flow, the name of one, or a panel's `selection`."""
+        """The focus for a run, comparison, study, dataset or flow, a name, or a panel's `selection`."""
         match about:
             case None:
                 return cls(ws)
@@ -34,6 +36,8 @@ class Focus:
                 return cls(ws, run=about)
             case Diff():
                 return cls(ws, *about.runs)
+            case Study():
+                return cls(ws, study=about)
             case Dataset(name=str(name)):
                 return cls(ws, dataset=name)
             case _ if isinstance(about, tuple(KINDS.values())):
@@ -44,7 +48,7 @@ class Focus:
                 names = (field.name for field in dataclasses.fields(cls)[1:])
                 return cls(ws, **{name: about[name] for name in names if name in about})
         raise Error(
-            f"about= is a run, a comparison, a stored dataset, a flow or the name of one, not {about!r:.80}."
+            f"about= is a run, a comparison, a study, a stored dataset, a flow or a name, not {about!r:.80}."
         )
 
     @classmethod
@@ -73,13 +77,15 @@ class Focus:
         return [dataset for dataset in self.ws.datasets if dataset.flow == flow or dataset.name in ran]
 
     def run_for(self, name: str | None = None, version: int | None = None) -> Run:
-        """The run that is named, else the open one, else the latest of what is open."""
+        """The run that is named, else the open one, a study's choice, or the latest of what is open."""
         if self.run and name in (None, self.run.name) and version is None:
             return self.run
         if name is not None:
             return self.ws.run(name, version)
         if version is not None:
             return self.ws.run(self.run_for().name, version)
+        if self.study:
+            return self.study.recommendation.run or self.study.runs[-1]
         wanted = {"dataset": self.dataset} if self.dataset else {"target": self.flow} if self.flow else {}
         for run in self.runs(**wanted):
             return run
@@ -90,7 +96,7 @@ class Focus:
         """The dataset that is named, else the open one, else that of the open run or flow."""
         if name := name or self.dataset:
             return self.ws.datasets[name]
-        if self.run is None:
+        if self.run is None and self.study is None:
             choices = self.covering(self.flow) if self.flow else list(self.ws.datasets)
             if len(choices) == 1:
                 return choices[0]
@@ -111,6 +117,7 @@ class Focus:
     def __str__(self) -> str:
         runs = {"run": self.run, "baseline": self.baseline}
         names = {"case": self.case_id, "dataset": self.dataset, "flow": self.flow}
+        names["study"] = self.study.name if self.study else None
         parts = [f"{kind} {shown(run.name)} version {run.version}" for kind, run in runs.items() if run]
         parts += [f"{kind} {shown(name)}" for kind, name in names.items() if name]
         return ", ".join(parts) or "nothing"

@@ -187,6 +187,9 @@ class Pairwise(Preferences, Work):
     def _runs(self) -> tuple[()]:
         return ()
 
+    def _contexts(self) -> list[Context]:
+        return [self._context]
+
     def _jobs(self) -> list[Job]:
         return [self._job]
 

@@ -34,12 +34,17 @@ class Confirmation(RunGroup):
         *,
         wait: bool,
     ) -> None:
-        super().__init__("The confirmation", reruns)
-        self._comparison = comparison
+        super().__init__(f"The confirmation of {comparison.candidate.label}", reruns)
+        self.comparison = comparison
         self.baseline_gone = baseline_gone
         """Why the baseline was not rerun, if it was not."""
         self._final_table: pl.DataFrame | None = None
         self._finish(wait)
+
+    @property
+    def key(self) -> str:
+        """The same for each object that stands for these reruns."""
+        return "+".join(["confirmation", *(run.key for run in self._runs())])
 
     @property
     def table(self) -> pl.DataFrame:
@@ -47,7 +52,7 @@ class Confirmation(RunGroup):
         if self._final_table is not None:
             return self._final_table
         is_final = self.status == "done"
-        table = settle(self._comparison, *(run.stored for run in self._runs()))
+        table = settle(self.comparison, *(run.stored for run in self._runs()))
         self._final_table = table if is_final else None
         return table
 
@@ -56,7 +61,7 @@ class Confirmation(RunGroup):
     @property
     def outside_changes(self) -> list[OutsideChange]:
         """The cases whose rerun did not ask the model what the run itself had asked."""
-        sides = zip((self._comparison.candidate, self._comparison.baseline), self._runs(), strict=False)
+        sides = zip((self.comparison.candidate, self.comparison.baseline), self._runs(), strict=False)
         return [change for run, rerun in sides for change in changed_since(run, rerun.stored)]
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """Where a run's money is written down. A run and its retries have one account, in one ledger's file."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -10,6 +10,7 @@ from msgspec import structs
 from orceval_nb import llm
 from orceval_nb.core.errors import Error, listed
 from orceval_nb.core.values import fingerprint
+from orceval_nb.core.wording import money
 from orceval_nb.running.writes import first_id
 from orceval_nb.store import Manifest, Store, StoredRun
 from orceval_nb.store.ledger_file import Balance, Charge, LedgerFile
@@ -54,6 +55,17 @@ def ledger_id(manifest: Manifest) -> str:
 def balance_of(store: Store, run: StoredRun) -> Balance:
     """What a run and its retries have spent. With no account, its rows tell."""
     return Account.of(store, run.manifest).balance or Balance(_spent_on_rows(run))
+
+
+def in_words(balances: Sequence[Balance]) -> str:
+    """What some accounts have spent and reserved."""
+    spent, reserved = sum(each.spent_usd for each in balances), sum(each.reserved_usd for each in balances)
+    unsettled = [charge for each in balances for charge in each.unsettled.copy().values()]
+    if any(charge.unpriced or not charge.usd for charge in unsettled):
+        known = f"at least {money(spent)} spent" if spent else "cost unknown"
+    else:
+        known = f"{money(spent)} spent" if spent else "" if reserved else "no cost seen"
+    return ", ".join(filter(None, [known, f"{money(reserved)} reserved" if reserved else ""]))
 
 
 def opened(store: Store, run: StoredRun) -> Account:

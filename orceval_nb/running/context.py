@@ -6,6 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from orceval_nb.core import background, interrupts
 from orceval_nb.core.errors import Error, describe
@@ -100,6 +101,9 @@ class Context:
         self.gates = Gates(self.store)
         self.jobs: dict[str, Job] = {}
         """The latest job of each run, study or pairwise judging, by its id."""
+        self.work: dict[str, Any] = {}
+        """Each `Work` that is running or has ended unseen, by its key."""
+        self.on_work: set[Callable[[], object]] = set()
         self.originals: dict[str, Originals] = {}
 
     def _has_unfinished_runs(self) -> bool:

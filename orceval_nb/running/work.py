@@ -1,6 +1,7 @@
 """The one handle on background work: its status, waiting, cancelling, resuming and its fault."""
 
 import concurrent.futures
+import contextlib
 import sys
 import threading
 import time
@@ -8,11 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, TypeVar
 
-from orceval_nb.core import interrupts
+from orceval_nb.core import interrupts, wording
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT
-from orceval_nb.running import launch
-from orceval_nb.running.accounts import balance_of
+from orceval_nb.running import accounts, launch
 from orceval_nb.running.context import INTERRUPTED, POLL_SECONDS, Context, Job, going, stop
 from orceval_nb.running.plan import Plan, RunSettings
 from orceval_nb.running.pool import Budget, Pool
@@ -26,6 +26,7 @@ from orceval_nb.store.manifest import RunStatus
 Begun = TypeVar("Begun", bound="Work")
 
 _QUIET_SECONDS = 1
+_MOST_LISTED = 100
 _STATUSES_BY_RANK: tuple[RunStatus, ...] = ("running", "interrupted", "stopped")
 
 
@@ -43,6 +44,15 @@ class Work(ABC):
     @abstractmethod
     def _runs(self) -> Sequence["RunWork"]:
         """Its runs as they stand now."""
+
+    @property
+    def key(self) -> str:
+        """What tells it from other work in `ws.work`."""
+        return f"work-{id(self)}"
+
+    def _contexts(self) -> Sequence[Context]:
+        """The workspaces that list it."""
+        return list(dict.fromkeys(run.context for run in self._runs()))
 
     def _unfinished(self) -> Sequence["RunWork"]:
         """Those of its runs that it still needs."""
@@ -109,9 +119,27 @@ class Work(ABC):
         """What else counts against its budget: the reservations of calls whose cost is not known."""
         return sum(balance.reserved_usd for balance in self._balances())
 
+    def spend_in_words(self) -> str:
+        """What it has spent and reserved. A cost that is not known is never $0."""
+        return accounts.in_words(self._balances())
+
+    def progress_in_words(self) -> str:
+        """How far it has got."""
+        finished, planned = self.progress
+        return f"{finished:,} of {self._counted(planned)} finished"
+
+    def result_in_words(self) -> tuple[str, str]:
+        """Once it is done: a tone, such as good or warn, and a few words."""
+        errors = sum(run.stored.totals.errors for run in self._runs())
+        note = wording.counted(errors, "error") if errors else ""
+        return "warn" if errors else "info", wording.joined(self._counted(self.progress[0]), note)
+
+    def _counted(self, number: int) -> str:
+        return wording.counted(number, "row" if self._runs() else "case")
+
     def _balances(self) -> list[Balance]:
         runs = {first_id(run.stored.manifest): run for run in self._runs()}
-        return [balance_of(run.context.store, run.stored) for run in runs.values()]
+        return [accounts.balance_of(run.context.store, run.stored) for run in runs.values()]
 
     def wait(self, *, progress_bar: bool | None = None) -> Self:
         """Wait until it has ended, however it ends: see `status` and `reason`. An interrupt cancels it.
@@ -174,10 +202,30 @@ class Work(ABC):
         try:
             with interrupts.held():
                 start()
-            return self._finish(wait)
+                self._enlist()
+            return self._hand_over(wait)
         except KeyboardInterrupt:
             self._interrupt()
             raise
+
+    def _enlist(self) -> None:
+        """Put it in `ws.work`."""
+        for context in self._contexts():
+            context.work[self.key] = self
+            for key, old in list(context.work.copy().items())[:-_MOST_LISTED]:
+                with contextlib.suppress(Error):
+                    if not old.done:
+                        continue
+                context.work.pop(key, None)
+            for notify in context.on_work.copy():
+                notify()
+
+    def _hand_over(self, wait: bool) -> Self:
+        """Finish the call that started it. Whoever has waited has seen its end."""
+        self._finish(wait)
+        for context in self._contexts() if wait else ():
+            context.work.pop(self.key, None)
+        return self
 
     def _restart(self, pool: Pool, target: object, evaluators: object) -> None:
         unfinished = self._unfinished()
@@ -252,6 +300,19 @@ class RunWork(Work):
         """Its name and version, such as "triage v2"."""
         return self.stored.label
 
+    @property
+    def key(self) -> str:
+        """Its id."""
+        return self.stored.manifest.id
+
+    def result_in_words(self) -> tuple[str, str]:
+        """A tone, and how its rows fared."""
+        totals = self.stored.totals
+        passed = f"{totals.passed:,} of {wording.counted(totals.rows, 'row')} passed"
+        if totals.errors:
+            return "warn", wording.joined(passed, wording.counted(totals.errors, "error"))
+        return "good" if totals.passed == totals.rows else "info", passed
+
     def _runs(self) -> Sequence["RunWork"]:
         return [self]
 
@@ -283,7 +344,8 @@ def begin(start: Callable[[], Begun], wait: bool) -> Begun:
     try:
         with interrupts.held():
             work = start()
-        return work._finish(wait)
+            work._enlist()
+        return work._hand_over(wait)
     except KeyboardInterrupt:
         if work is not None:
             work._interrupt()

@@ -21,6 +21,7 @@ from orceval_nb.samples.documents import (
 )
 from orceval_nb.samples.scans import invoice_scans
 from orceval_nb.samples.server import serve_stand_ins
+from orceval_nb.samples.tour import try_out
 
 __all__ = [
     "EXTRACTION_PROMPT",
@@ -36,4 +37,5 @@ __all__ = [
     "support_customers",
     "tickets",
     "triage",
+    "try_out",
 ]

@@ -39,6 +39,10 @@ class StoredStudy(Study):
         self.version = entry.version
         self._lease = context.store.lease(self._design.evaluation)
 
+    @property
+    def key(self) -> str:
+        return self._design.evaluation
+
     def _runs(self) -> list[Run]:
         return [Run(self._context, run) for run in self._design.runs(self._context.store).values()]
 

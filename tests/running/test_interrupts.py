@@ -83,9 +83,9 @@ def test_a_batch_in_which_no_dataset_could_start_says_so(ws):
 
 
 def test_a_batch_that_is_interrupted_as_it_starts_resumes_every_dataset(ws, monkeypatch):
-    ws.flows.track(oe.Flow("f", [oe.LLM("ask", model="stand-in/large")]))
+    ws.flows.track(oe.samples.triage())
     for name in "ab":
-        ws.datasets.add(name, [oe.Case("a", "b")], flow="f")
+        ws.datasets.add(name, [oe.Case("a", "b")], flow="triage")
 
     async def interrupt(*arguments):
         os.kill(os.getpid(), signal.SIGINT)

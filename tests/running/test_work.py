@@ -46,13 +46,15 @@ def start(request, ws, flow, model_server):
 TIE = '{"reason": "alike", "verdict": "tie"}'
 
 
-def test_it_can_be_cancelled_and_resumed(start, model_server):
+def test_it_can_be_cancelled_and_resumed(ws, start, model_server):
     model_server.reply = {"text": TIE, "delay": 60}
     work, ended = start(wait=False), threading.Event()
     work.when_done(lambda _: ended.set())
     until(lambda: model_server.requests)
     assert isinstance(work, oe.Work)
     assert (work.status, work.done, work.reason, ended.is_set()) == ("running", False, None, False)
+    [line] = ws.work.lines()
+    assert (line.work, line.status, line.spend.endswith("reserved")) == (work, "running", True)
     assert (work.cancel().status, work.reason, work.fault) == ("stopped", "It was cancelled.", None)
     assert ended.wait(60)
     assert work.progress[0] == 0

@@ -1,11 +1,12 @@
-"""The parts of the chat: the box to type in, an answer with its links, and an approval card."""
+"""The parts of the chat: the box to type in, a question, an answer with its links, and an approval card."""
 
 from collections.abc import Callable
 
 import anywidget
 import traitlets
 
-from orceval_nb.assistant import Answer, Approval
+from orceval_nb.assistant import Answer, Approval, Question
+from orceval_nb.core import wording
 from orceval_nb.results.run import Run
 
 from ..kit.clickable import Clickable
@@ -56,18 +57,17 @@ class Card(Stack):
             panel.button("Approve", self._approve, "danger" if approval.live else "primary"),
             panel.button("Reject", self._reject),
         )
-        self._running = HStack(self._progress, panel.button("Stop", self._stop))
+        self._running = HStack(self._progress, panel.stop_button("Stop", self._stop, self._update))
         self._box = Stack(self._facts, self._choice, self._running, classes="oe-card oe-approval")
         super().__init__(self._box)
         self._update()
 
     def _approve(self) -> None:
-        def start() -> None:
-            self._approval.approve(wait=False)
+        def follow(_: object) -> None:
             if self._update():
                 self._panel.follow(self._update)
 
-        self._panel.start("Starting", start)
+        self._panel.start("Starting", lambda: self._approval.approve(wait=False), follow)
 
     def _reject(self) -> None:
         self._approval.reject()
@@ -75,7 +75,7 @@ class Card(Stack):
 
     def _stop(self) -> None:
         if isinstance(run := self._approval.result, Run):
-            self._panel.start("Stopping", run.cancel)
+            run.cancel()
 
     def _update(self) -> bool:
         """Show the card as it stands, and say whether its run is still going."""
@@ -88,9 +88,28 @@ class Card(Stack):
         set_visible(self._choice, approval.status == "pending")
         set_visible(self._running, is_running)
         if isinstance(run, Run) and is_running:
-            done = "{:,} of {:,} rows".format(*run.progress)
+            done = wording.joined("{:,} of {:,} rows".format(*run.progress), run.spend_in_words())
             self._progress.show(render("controls.html", "working", f"Running {run.title}: {done}"))
         if outcome:
             self.show(self._box, AnswerView(self._panel, outcome, "From the analysis"))
             self._panel.refresh()
         return is_running
+
+
+class Turn(Stack):
+    """A question with its Stop button, and then with its answer and any card."""
+
+    def __init__(self, panel: Panel, question: Question) -> None:
+        self.question, self._panel, model = question, panel, question.model
+        self.is_open = True
+        self._asked = Html(render("assistant.html", "question", question.text))
+        waiting = Html(render("controls.html", "working", f"Asking {model}" if model else "Reading"))
+        super().__init__(self._asked, HStack(waiting, panel.stop_button("Stop", question.cancel)))
+
+    def settle(self) -> Answer:
+        """Show the answer in place of the Stop button."""
+        self.is_open, answer, model = False, self.question.answer, self.question.model
+        source = wording.joined(model, self.question.spend_in_words()) if model else "From the analysis"
+        card = Card(self._panel, answer.approval) if answer.approval else None
+        self.show(self._asked, AnswerView(self._panel, answer, source), card)
+        return answer

@@ -1,26 +1,30 @@
 """The chat panel."""
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
-from orceval_nb.assistant import Answer, Assistant
+from orceval_nb.assistant import Answer, Assistant, Question
 from orceval_nb.assistant.focus import Focus
 from orceval_nb.assistant.tools.registry import STANDARD_QUESTIONS
 from orceval_nb.results.run import Run
+from orceval_nb.studies.study import Study
 
 from ..kit.controls import Box, HStack, Html, Stack, empty_state, field, heading, set_visible
-from ..kit.panel import Panel
+from ..kit.panel import DRAWING, Panel
 from ..kit.rendering import render
-from .chat import AnswerView, Card, Composer
+from .chat import Composer, Turn
 
 if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
 
 _LATEST: Final = "The latest run"
 _MOST_SHOWN: Final = 30
+
+
+def _label(study: str, version: int | None) -> str:
+    return f"Study {study} v{version}"
 
 
 class AssistantPanel(Panel):
@@ -47,7 +51,7 @@ class AssistantPanel(Panel):
         self._empty = Html(empty_state("Ask about your results", "Every figure comes from the analysis."))
         self._composer = Composer(self.guarded(self.ask))
         standard = [
-            self.button(question, functools.partial(self._ask_standard, question))
+            self.button(question, functools.partial(self._put, question, standard=True))
             for question in STANDARD_QUESTIONS
         ]
         clear = self.button("New conversation", self._clear, "quiet")
@@ -83,6 +87,10 @@ class AssistantPanel(Panel):
         self._subjects = {
             _LATEST: {},
             **{f"Run {run.title}": {"run": run} for run in runs},
+            **{
+                _label(*key): {"study": key}
+                for key in self.ws.studies_pl.reverse()["study", "version"].rows()
+            },
             **{f"Dataset {name}": {"dataset": name} for name in self.ws.datasets.names()},
             **{f"Flow {name}": {"flow": name} for name in focus.flows()},
         }
@@ -99,53 +107,66 @@ class AssistantPanel(Panel):
         case_id: str | None = None,
         dataset: str | None = None,
         flow: str | None = None,
+        study: Study | None = None,
+        question: Question | None = None,
         **_: Any,
     ) -> None:
-        """Make a run, dataset or flow, and one of its cases, what "this" means."""
+        """Make a run, study, dataset or flow, and a case, what "this" means. Or show a question."""
         self._offer(run)
         subject = f"Run {run.title}" if run else f"Dataset {dataset}" if dataset else f"Flow {flow}"
+        if study and not run:
+            subject = _label(study.name, getattr(study, "version", None))
+        if question and not any(turn.question is question for turn in self._log.children):
+            self._add(question)
         if subject in self._subjects:
             self.about.value, self.case.value = subject, case_id or ""
             self._baselines = {subject: baseline}
 
     def ask(self, question: str) -> None:
         """Ask as if it had been typed. The answer arrives in the panel, and in `answers`."""
-        self._put(question, self.assistant.ask, self.assistant.model)
+        self._put(question, standard=False)
 
-    def _ask_standard(self, question: str) -> None:
-        self._put(question, self.assistant.ask_standard, None)
+    def _put(self, question: str, *, standard: bool) -> None:
+        if any(turn.is_open and turn.question.text == question for turn in self._log.children):
+            self.tell("info", "That question is being answered", "Wait for it, or stop it.")
+            return
+        about: dict[str, Any] = dict(self._subjects[self.about.value])
+        about.update(baseline=self._baselines.get(self.about.value))
+        if "study" in about:
+            about["study"] = self.ws.open_study(*about["study"])
+        self.select(**about, case_id=self.case.value.strip() or None)
+        self.assistant.open(self.selection)
+        self._add(self.assistant.start(question, standard=standard))
 
-    def _put(self, question: str, ask: Callable[[str], Answer], model: str | None) -> None:
-        def work() -> None:
-            about = self._subjects[self.about.value] | {"baseline": self._baselines.get(self.about.value)}
-            self.select(**about, case_id=self.case.value.strip() or None)
-            self.assistant.open(self.selection)
-            waiting = render("controls.html", "working", f"Asking {model}" if model else "Reading")
-            asked = Html(render("assistant.html", "question", question))
-            exchange = Stack(asked, waiting)
-            self._show_log(*self._log.children[-_MOST_SHOWN:], exchange)
-            try:
-                answer = ask(question)
-            finally:
-                exchange.show(asked)
-            if not answer.failed:
-                self._composer.clear(question)
-            self.answers.append(answer)
-            reply = AnswerView(self, answer, model or "From the analysis")
-            exchange.show(asked, reply, Card(self, answer.approval) if answer.approval else None)
+    def _add(self, question: Question) -> None:
+        turn, turns = Turn(self, question), self._log.children
+        kept = [each for each in turns if each.is_open or each in turns[-_MOST_SHOWN:]]
+        self._show_log(*kept, turn)
+        question.when_done(lambda _: self._settle(turn))
 
-        self.start("Answering", work)
+    def _settle(self, turn: Turn) -> None:
+        with DRAWING, self.showing_errors():
+            if turn in self._log.children and not self._closed.is_set():
+                self.answers.append(answer := turn.settle())
+                if not answer.failed:
+                    self._composer.clear(turn.question.text)
 
-    def _show_log(self, *exchanges: Stack) -> None:
+    @property
+    def busy(self) -> bool:
+        """Whether a question is being answered, or a card started. Neither holds up a click."""
+        return super().busy or any(turn.is_open for turn in self._log.children)
+
+    def _show_log(self, *exchanges: Turn) -> None:
         self._log.show(*exchanges)
         set_visible(self._window, exchanges)
         set_visible(self._empty, not exchanges)
 
     def _clear(self) -> None:
-        if not self.busy:
-            self.assistant.forget()
-            self.answers.clear()
-            self._show_log()
+        for turn in self._log.children:
+            turn.question.cancel()
+        self.assistant.forget()
+        self.answers.clear()
+        self._show_log()
 
     def _use_model(self) -> None:
         try:

@@ -7,19 +7,23 @@ import ipywidgets
 
 from orceval_nb.analysis.counts import COUNTED
 from orceval_nb.core import wording
-from orceval_nb.core.values import ABSENT, clip
+from orceval_nb.core.errors import Error, Outdated
+from orceval_nb.core.values import ABSENT, Absent, clip
 from orceval_nb.core.wording import counted
+from orceval_nb.results.batch import Batch, PreparedBatch
+from orceval_nb.results.lineup import ListedDataset
+from orceval_nb.results.work_list import WorkLine
 from orceval_nb.views.blocks import Banner, Pill
 
 from ..kit.clickable import Column, SelectTable, action
-from ..kit.controls import HStack, Html, dollars, empty_state, heading, set_visible
+from ..kit.controls import HStack, Html, Stack, dollars, empty_state, heading, set_visible
+from ..kit.notice import message_of, offering
 from ..kit.panel import Panel
 from ..kit.rendering import render
-from ..status import batch_line
+from ..status import on_screen
+from .question import writes
 
 if TYPE_CHECKING:
-    from orceval_nb.library.dataset import Dataset
-    from orceval_nb.results.batch import Batch
     from orceval_nb.results.run import Run
     from orceval_nb.workspace import Workspace
 
@@ -29,122 +33,180 @@ _COLUMNS: Final = (
     Column("Progress"),
     *(Column(title, "number", "1%") for title in ("Finished", "Passed", "Failed", "Errors")),
 )
+_LISTED: Final = (Column("Dataset", "line", "24%"), Column("What will run"))
 
 
 class BatchPanel(Panel):
-    """Starts `ws.run_all`, and shows a line for each dataset. `selection` has the latest `batch`."""
+    """Lists what Run all would run, starts exactly that, and follows it. `selection` has its `batch`."""
 
     def __init__(self, ws: "Workspace") -> None:
         super().__init__(ws)
         self.batch: Batch | None = None
+        self._latest: Batch | None = None
+        self.listed: PreparedBatch | None = None
         self.budget = ipywidgets.Text(placeholder="Budget, $", description="Budget").add_class("oe-short")
-        self._ending = Html()
+        self._state = Html()
         self.table = SelectTable(_COLUMNS, self.guarded(self._open_run), on_action=self.guarded(self._retry))
+        self.listing = SelectTable(_LISTED, self.guarded(self._open_dataset))
+        self.listing.empty = empty_state("No dataset has cases", "Add one under Datasets.")
         self._starters = [
-            self.budget,
-            self.button("Run all live", lambda: self._ask(live=True)),
-            self.button("Run all dry", lambda: self._ask(live=False), "primary"),
+            self.button("Run all live", lambda: self._run_all(live=True)),
+            self.button("Run all dry", lambda: self._run_all(live=False), "primary"),
         ]
-        self._resume = self.button("Resume", self._ask_to_resume)
-        self._cancel = self.button(
-            "Cancel all", lambda: self._change("Stopping", lambda batch: batch.cancel())
-        )
-        self._hide = self.button("Hide", lambda: self.go("runs"), "quiet", "It goes on, in the status banner")
+        self._resume = self.button("Resume", lambda: self._go_on(dollars(self.budget) or ABSENT))
+        self._lift = self.button("Resume with no budget", lambda: self._go_on(None))
+        self._cancel = self.stop_button("Cancel all", lambda: self.batch and self.batch.cancel())
+        self._hide = self.button("Hide", lambda: self.go("runs"), "quiet", "It goes on, in the list of work")
         title = heading("Run all", "Every dataset, as its latest evaluation ran or against its flow's draft.")
-        top = HStack(Html(title, classes="oe-grow"), self._hide, self._cancel, self._resume, *self._starters)
-        self.body.show(top, self._ending, self.table)
+        top = HStack(Html(title, classes="oe-grow"), self._hide, self._cancel, self.budget, *self._starters)
+        self._resuming = HStack(self._resume, self._lift)
+        self._last = Stack(self._state, self._resuming, self.table)
+        self._next_title = Html(render("runs.html", "part", "Next time", "What Run all would run now."))
+        self._next = Stack(self._next_title, self.listing)
+        self.body.show(top, self._last, self._next)
         self.guarded(self.refresh)()
 
     def refresh(self) -> None:
-        """Show the batch as it stands, or before the first one what it would run."""
+        """Show the latest batch as it stands, and what the next would run."""
         if self._update():
             self.follow(self._update)
 
-    def _update(self) -> bool:
-        batch = self.batch
-        running = batch is not None and not batch.done
-        if batch is None:
-            last = {run.dataset_name: run for run in self.ws.list_runs() if run.target_name}
-            lines = [
-                {"dataset": dataset.name, "status": "ready", "plan": _plan(dataset, last.get(dataset.name))}
-                for dataset in self.ws.datasets.search()
-                if dataset.enabled_count
-            ]
-        else:
-            lines = batch.table_pl.rows(named=True)
-            ending = batch_line(batch)
-            self._ending.show(None if running else Banner(*ending))
-        self.table.empty = empty_state("No dataset has cases", "Add one under Datasets.")
-        self.table.fill({line["dataset"]: _cells(line) for line in lines})
-        for control in self._starters:
-            set_visible(control, not running)
-            control.disabled = not lines
-        set_visible(self._cancel, running)
-        set_visible(self._hide, running and self.parent)
-        set_visible(self._resume, batch is not None and batch.status in ("stopped", "interrupted"))
-        return running
-
-    def _show(self, batch: "Batch") -> None:
-        self.batch = batch
-        self.select(batch=batch)
-        self.announce(batch)
+    def visit(self, batch: Batch | None = None, **_: Any) -> None:
+        """Show a batch."""
+        self.batch, self._latest = batch or self.batch, self.ws.last_batch
         self.refresh()
 
-    def _ask(self, live: bool) -> None:
-        budget = dollars(self.budget)
+    def _update(self) -> bool:
+        if self.ws.last_batch is not self._latest:
+            self.batch = self._latest = self.ws.last_batch
+        batch = self.batch
+        line = on_screen(WorkLine.of(batch)) if batch else None
+        running = self.busy or (line is not None and line.status == "running")
+        if not running:
+            self.listed = self.ws.prepare_all()
+            self.listing.fill({name: [name, _plan(each)] for name, each in self.listed.datasets.items()})
+        for control in (self.budget, *self._starters):
+            set_visible(control, not running)
+            control.disabled = not self.listing.rows
+        set_visible(self._next, not running)
+        set_visible(self._next_title, batch)
+        set_visible(self._last, batch)
+        set_visible(self._cancel, line and line.status == "running")
+        set_visible(self._hide, running and self.parent)
+        if batch and line:
+            budget = f"budget {wording.money(batch.budget_usd)}" if batch.budget_usd else ""
+            text = wording.joined(line.spend, budget, line.text)
+            self._state.show(None if running and self.parent else Banner(line.tone, line.title, text))
+            lines = batch.table_pl.rows(named=True)
+            self.table.fill({each["dataset"]: _cells(each) for each in lines})
+            set_visible(self._resuming, not running and line.status != "done")
+            set_visible(self._lift, budget)
+            self.select(batch=batch)
+        return running
 
-        def run_all() -> None:
-            if self.batch is None or self.batch.done:
-                self.start(
-                    "Starting", lambda: self.ws.run_all(live, budget_usd=budget, wait=False), self._show
-                )
+    def _begin(self, start: Callable[[], Batch]) -> None:
+        def work() -> Batch:
+            with offering("Look again", self.refresh, Outdated):
+                return start()
 
-        self.confirm_if_live(live, "every dataset", run_all)
+        self.start("Starting", work, lambda _: self.refresh())
+        self.follow(self._update)
 
-    def _change(self, label: str, change: Callable[["Batch"], "Batch"]) -> None:
-        if (batch := self.batch) is not None:
-            self.start(label, lambda: change(batch), self._show)
+    def _ask(self, what: str, lineup: PreparedBatch, start: Callable[[], Batch], *others: str) -> None:
+        """Start something live, once the user has seen its code's tools and agreed."""
 
-    def _execute(self, what: str, change: Callable[["Batch"], "Batch"]) -> None:
-        live = self.batch is not None and self.batch.live
-        self.confirm_if_live(live, what, lambda: self._change("Starting", change))
+        def ask(loaded: PreparedBatch) -> None:
+            self.refresh()
+            items = [*others, *(_live_plan(name, loaded) for name in loaded.datasets)]
+            self.confirm_if_live(True, what, lambda: self._begin(start), items)
 
-    def _ask_to_resume(self) -> None:
-        budget = dollars(self.budget)
-        self._execute("the rest", lambda batch: batch.resume(budget or ABSENT, wait=False))
+        def load() -> PreparedBatch:
+            with offering("Look again", self.refresh, Outdated):
+                return lineup.load()
+
+        self.start("Checking", load, ask)
+
+    def _run_all(self, live: bool) -> None:
+        budget, lineup = dollars(self.budget), self.listed
+        if lineup is None or not (self.batch is None or self.batch.done):
+            raise Error("Run all is going on already. Wait for it, or cancel it.")
+
+        def start() -> Batch:
+            return lineup.start(live, budget_usd=budget, wait=False)
+
+        if live:
+            limit = f"Budget: {wording.money(budget) if budget else 'none'}"
+            self._ask(counted(len(lineup.datasets), "dataset"), lineup, start, limit)
+        else:
+            self._begin(start)
+
+    def _go_on(self, budget: float | Absent | None) -> None:
+        if batch := self.batch:
+            lineup = self.ws.prepare_all(batch.unstarted)
+            rest = [_rest(name, run) for name, run in batch.runs.items() if run.status != "done"]
+            self._again("the rest", lineup, lambda: batch.resume(budget, listed=lineup, wait=False), *rest)
 
     def _retry(self, dataset: str) -> None:
-        self._execute(dataset, lambda batch: batch.retry(dataset, wait=False))
+        if batch := self.batch:
+            anew = batch.starts_anew(dataset)
+            lineup = self.ws.prepare_all([dataset] if anew else [])
+            errors = [] if anew else [_errors(dataset, batch.runs[dataset])]
+            self._again(dataset, lineup, lambda: batch.retry(dataset, listed=lineup, wait=False), *errors)
+
+    def _again(self, what: str, lineup: PreparedBatch, start: Callable[[], Batch], *others: str) -> None:
+        if self.batch and self.batch.live:
+            self._ask(what, lineup, start, *others)
+        else:
+            self._begin(start)
 
     def _open_run(self, dataset: str) -> None:
         self.table.select(None)
         if self.batch is not None and dataset in self.batch.runs:
             self.go("runs", run=self.batch.runs[dataset])
         else:
-            self.go("datasets", dataset=dataset)
+            self._open_dataset(dataset)
+
+    def _open_dataset(self, dataset: str) -> None:
+        self.listing.select(None)
+        self.go("datasets", dataset=dataset)
 
 
-def _plan(dataset: "Dataset", last: "Run | None") -> str:
+def _plan(dataset: ListedDataset) -> str:
     """What running a dataset will do."""
-    cases = counted(dataset.enabled_count, "case")
-    if last is None:
-        return f"{cases}, on the draft of {dataset.flow}" if dataset.flow else cases
-    budget = f", within {wording.money(last.own_budget_usd)}" if last.own_budget_usd else ""
-    return f"{cases}, on {last.next_target}{budget}"
+    cases = f"{counted(dataset.cases, 'case')} of v{dataset.version}"
+    if dataset.target is None:
+        return f"{cases}, with nothing to run them on. Launch it once, or give it a flow."
+    repeats = f", {dataset.repeat:,} times each" if dataset.repeat > 1 else ""
+    budget = f", within {wording.money(dataset.budget_usd)}" if dataset.budget_usd else ""
+    return f"{cases}{repeats}, on {dataset.target}{budget}"
+
+
+def _live_plan(name: str, loaded: PreparedBatch) -> str:
+    if (run := loaded.runs.get(name)) is None:
+        return f"{name} will not run. {clip(message_of(Error(loaded.errors[name])), 200)}"
+    return f"{name}: {_plan(loaded.datasets[name])}. {writes(run)}"
+
+
+def _rest(name: str, run: "Run") -> str:
+    return f"{name}: the {counted(run.planned - run.totals.rows, 'row')} left of {run.title}"
+
+
+def _errors(name: str, run: "Run") -> str:
+    return f"{name}: {counted(run.totals.errors, 'error')} of {run.title}, but no row that may have written"
 
 
 def _cells(line: dict[str, Any]) -> list[object]:
-    name, status, error = line["dataset"], line["status"], clip(line.get("error") or "", 400)
-    if status == "ready":
-        return [name, Pill(status), line["plan"]]
-    if status == "error":
-        retry = action("Retry", name, f"Retry {name}")
-        return [name, Pill(status, "did not start"), render("runs.html", "failure", error, retry)]
+    name, status = line["dataset"], line["status"]
+    error = clip(message_of(Error(line["error"])), 400) if line["error"] else ""
+    failure = render("runs.html", "failure", error, action("Retry", name, f"Retry {name}"))
+    if line["evaluation"] is None:
+        return [name, Pill(status, "did not start"), failure] if error else [name, Pill(status), ""]
     counts = {status: line[column] for column, status in COUNTED.items()}
+    can_retry = line["errors"] and status in ("done", "error")
     return [
         render("runs.html", "two_lines", name, f"{line['evaluation']} v{line['version']}"),
-        Pill(status),
-        error or render("runs.html", "bar", counts, line["planned"]),
+        Pill("error", "done, with errors") if can_retry and status == "done" else Pill(status),
+        failure if can_retry else error or render("runs.html", "bar", counts, line["planned"]),
         f"{line['finished']:,} of {line['planned']:,}",
         *(wording.count(line[column]) for column in ("passed", "failed", "errors")),
     ]

@@ -12,10 +12,11 @@ def listing(run: PreparedRun, rows: str = "") -> list[str]:
         joined(f"{run.target.name}, {run.target_label}", changed),
         joined(dataset, counted(len(run.cases), "case"), rows or counted(run.rows, "row")),
         f"Budget: {money(run.budget_usd) if run.budget_usd else 'none'}",
-        *([_writes(run)] if run.live else []),
+        *([writes(run)] if run.live else []),
     ]
 
 
-def _writes(run: PreparedRun) -> str:
+def writes(run: PreparedRun) -> str:
+    """What a live run of it may write."""
     others = ["whatever its own code does"] if run.may_write_more else []
     return f"Writes: {', '.join([*run.writing_tools, *others]) or 'it has no tool that writes'}"

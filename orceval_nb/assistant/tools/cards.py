@@ -34,6 +34,7 @@ class RunApproval(Approval):
             ),
             "Dataset": f"{run.dataset_name} v{run.dataset_version}",
             "Cases": counted(len(run.cases), "case") + repeats,
+            "Tools that write": ", ".join(run.writing_tools) if run.live else None,
             "Checks": "; ".join(run.checks),
             "Forecast cost": "unknown"
             if cost is None

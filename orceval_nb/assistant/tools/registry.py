@@ -3,6 +3,7 @@
 import re
 from typing import Any, Final
 
+from orceval_nb.assistant.focus import Focus
 from orceval_nb.assistant.tools.base import AssistantTool
 from orceval_nb.assistant.tools.proposals import ProposeEdit, ProposeRun
 from orceval_nb.assistant.tools.runs import CompareRuns, ExplainCase, SummarizeRun
@@ -28,10 +29,12 @@ STANDARD_QUESTIONS: Final = (
     "Run this dataset",
     "Run this dataset live",
 )
-_THIS = "(?:this|the|the latest|the last)"
+_THIS = "(?:this|that|my|the|the latest|the last)"
+_WHOLE = f"(?:it|{_THIS} (?:run|study|evaluation|flow|tests?))"
 _RUN = r"(?P<evaluation>.+?)(?: v(?P<version>\d+))?"
 _WORDINGS: Final[dict[str, type[AssistantTool]]] = {
-    rf"summari[sz]e(?: {_THIS} run| {_RUN})?": SummarizeRun,
+    rf"summari[sz]e(?: {_WHOLE}| {_RUN})?": SummarizeRun,
+    rf"why did {_WHOLE} fail": SummarizeRun,
     rf"why did (?:{_THIS} case|(?:case )?(?P<case_id>.+)) fail(?: in {_RUN})?": ExplainCase,
     rf"what changed(?: in {_RUN})?(?: since {_THIS} run)?": CompareRuns,
     rf"which datasets cover (?:{_THIS} flow|(?P<flow>.+))": FlowCoverage,
@@ -39,10 +42,14 @@ _WORDINGS: Final[dict[str, type[AssistantTool]]] = {
 }
 
 
-def standard_call(question: str) -> AssistantTool | None:
+def standard_call(question: str, focus: Focus) -> AssistantTool | None:
     """The call that answers a standard question, in which a name may stand for "this run" and the like."""
+    question = question.strip().rstrip("?.!")
+    named = re.fullmatch(rf"why did (?:run )?{_RUN} fail", question, re.IGNORECASE)
+    if named and any(run.name == named["evaluation"] for run in focus.runs()):
+        question = f"summarise {question[named.start('evaluation') : -len(' fail')]}"
     for wording, tool in _WORDINGS.items():
-        if match := re.fullmatch(wording, question.strip().rstrip("?.!"), re.IGNORECASE):
+        if match := re.fullmatch(wording, question, re.IGNORECASE):
             arguments: dict[str, Any] = {
                 name: True if name == "live" else text for name, text in match.groupdict().items() if text
             }

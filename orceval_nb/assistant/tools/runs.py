@@ -16,6 +16,7 @@ from orceval_nb.core.verdict import Verdict
 from orceval_nb.core.wording import counted
 from orceval_nb.results.diff import Diff
 from orceval_nb.results.run import Run
+from orceval_nb.studies.study import Study
 from orceval_nb.views.fields import falls_in_words, faults_in_words
 from orceval_nb.views.scores import means_in_words, moves_in_words
 
@@ -39,6 +40,8 @@ class SummarizeRun(_OfRun):
     offset: Offset = 0
 
     def answer(self, focus: Focus) -> Answer:
+        if focus.study and not focus.run and self.evaluation in (None, focus.study.name) and not self.version:
+            return _study_summary(focus.study, self.offset)
         run, draft = self.run_in(focus), Draft()
         failed = _failed_cases(run)
         draft.say(headline(draft, run), run.reason)
@@ -54,6 +57,16 @@ class SummarizeRun(_OfRun):
         )
         draft.listing(lines, self.offset, failed.height)
         return draft.done()
+
+
+def _study_summary(study: Study, offset: int) -> Answer:
+    draft, runs = Draft(), study.runs
+    draft.say(f"{study.title} has {counted(len(runs), 'choice')}, and is {study.status}.", study.reason)
+    draft.say(study.recommendation.text)
+    labels = dict(study.table_pl.select("run", "choice").iter_rows())
+    lines = (f"{clip(labels.get(run.title, ''), 100)}: {headline(draft, run)}" for run in runs[offset:])
+    draft.listing(lines, offset, len(runs))
+    return draft.done()
 
 
 def headline(draft: Draft, run: Run) -> str:
@@ -149,6 +162,8 @@ class CompareRuns(_OfRun):
     def answer(self, focus: Focus) -> Answer:
         run, draft = self.run_in(focus), Draft()
         baseline = focus.baseline if run == focus.run else None
+        if focus.study and run in focus.study.runs[1:]:
+            baseline = focus.study.runs[0]
         if self.baseline_evaluation or self.baseline_version is not None:
             baseline = focus.ws.run(self.baseline_evaluation or run.name, self.baseline_version)
         if baseline == run:

@@ -47,13 +47,18 @@ def test_a_card_is_rejected_or_approved_by_its_buttons(ws, run):
     )
 
 
-def test_a_run_that_a_card_started_can_be_stopped_there(ws):
+def test_a_card_is_approved_and_stopped_while_a_model_hangs_and_so_is_the_question(ws, model_server):
     ws.flows.publish(oe.Flow("slow", [oe.Code("wait", lambda input, steps: time.sleep(60))]))
     ws.datasets.add("d", [oe.Case("x", "y")], flow="slow")
-    panel = AssistantPanel(ws).press("Run this dataset")
-    next(each for each in visible_within(panel) if getattr(each, "description", "") == "Approve").click()
-    until(lambda: "Running d v1: 0 of 1 rows" in panel.text and not panel.busy)
-    assert "(dry, stopped)" in panel.press("Stop").text
+    model_server.reply = {"text": "Too late.", "delay": 60}
+    panel = AssistantPanel(ws, model_server.model, model_server.url).press("Run this dataset")
+    panel.ask("Well?")
+    panel.press("Approve", wait=False)
+    until(lambda: "Running d v1: 0 of 1 rows" in panel.text)
+    assert [work.title for work in ws.work if not work.done] == ["The question “Well?”", "d v1"]
+    panel.press("Stop", wait=False)
+    until(lambda: "(dry, stopped)" in panel.text)
+    assert "stopped before its answer" in panel.press("Stop").text
 
 
 def test_the_panel_says_where_the_data_goes(ws, model_server):

@@ -6,7 +6,7 @@ from temporalio import workflow
 
 import orceval_nb as oe
 from orceval_nb.evaluators.python import Python
-from orceval_nb.widgets import BatchPanel, ComparePanel, LaunchPanel, RunPanel
+from orceval_nb.widgets import ComparePanel, LaunchPanel, RunPanel
 from orceval_nb.widgets.kit.controls import visible_within
 from tests.waiting import until
 
@@ -205,21 +205,12 @@ def test_run_all_goes_on_in_the_banner_and_retries_what_could_not_start(ws, lett
     assert (
         "finished 2 of 2 rows passed, in 1 dataset · 1 dataset did not start" in dashboard.wait().status.text
     )
-    dashboard.status.pick("show batch")
+    dashboard.status.pick(f"show {panel.batch.key}")
     orphan.describe(flow="flow")
     panel.table.act("orphan")
     assert "2 of 3 rows passed, in 2 datasets" in dashboard.wait().text
     panel.table.pick("orphan")
     assert dashboard.selection["run"].summary.failed == 1
-
-
-def test_run_all_live_asks_first(ws, letters):
-    publish(ws, oe.Call("step", pay, arguments={"who": "{{input}}"}))
-    letters.describe(flow="flow")
-    panel = BatchPanel(ws).press("Run all live")
-    assert (panel.batch, PAID) == (None, [])
-    panel.answer(True)
-    assert (panel.wait().batch.live, sorted(PAID)) == (True, ["a", "b"])
 
 
 @pytest.mark.parametrize("holder", ["run", "metric"])
