@@ -49,11 +49,14 @@ class Export(HStack):
         self.format = ipywidgets.Dropdown(options=formats, description="Format")
         self.last: tuple[str, bytes] | None = None
         self._download = Download()
-        button = panel.button("Export", lambda: panel.start("Writing the file", self._export))
+        button = panel.button("Export", self._start)
         super().__init__(self.format, button, self._download, classes="oe-export")
 
-    def _export(self) -> None:
+    def _start(self) -> None:
         name = re.sub(r"[^\w.-]+", "-", self._name())[:100].strip("-.") + self.format.value
+        self._panel.start("Writing the file", lambda: self._export(name))
+
+    def _export(self, name: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             (written := Path(folder) / "written").mkdir()
             self._write(path := written / name)

@@ -7,8 +7,9 @@ const shared = (globalThis.orcevalRelay ??= listen());
 
 function listen() {
   const state = { routes: new WeakMap(), lastEdited: undefined, typedIn: undefined };
-  addEventListener("input", ({ target }) => (state.typedIn = target.closest?.(".oe .jupyter-widgets > input")), true);
-  addEventListener("change", () => (state.typedIn = undefined), true);
+  const isBox = (target) => target.matches?.(".oe .widget-text > input");
+  addEventListener("input", ({ target }) => isBox(target) && (state.typedIn = target), true);
+  addEventListener("change", ({ target }) => target === state.typedIn && (state.typedIn = undefined), true);
   // The browser reports no change in a box whose text a script has put back.
   const commit = () => state.typedIn?.dispatchEvent(new Event("change", { bubbles: true }));
   addEventListener("focusout", commit, true);
