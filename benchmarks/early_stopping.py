@@ -1,4 +1,4 @@
-"""Seeded simulations of `stop_early=True`, by the product's own test. Prints the table of docs/comparing.md.
+"""Seeded simulations of `stop_early=True`, by the product's own test. Prints the table of statistics.md.
 
     python benchmarks/early_stopping.py ../shared/data/gsm8k/answers.jsonl
 

@@ -1,4 +1,4 @@
-"""A seeded simulation of the rule against regression. Prints the table of docs/gates.md.
+"""A seeded simulation of the rule against regression. Prints the table of statistics.md.
 
     python benchmarks/gate_simulations.py
 

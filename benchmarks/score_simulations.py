@@ -1,4 +1,4 @@
-"""Seeded simulations of the statistics of scores. Prints the figures of docs/comparing.md.
+"""Seeded simulations of the statistics of scores. Prints the figures of statistics.md.
 
 python -m benchmarks.score_simulations
 """

@@ -1,4 +1,4 @@
-"""Seeded simulations of the statistics. Prints the tables of docs/comparing.md.
+"""Seeded simulations of the statistics. Prints the tables of statistics.md.
 
     python benchmarks/simulations.py
 

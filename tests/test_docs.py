@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import orceval_nb as oe
+from orceval_nb import llm
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -39,10 +40,29 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, temporal_addres
     assert module.oe is oe
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def headings_of(page):
+    titles = re.findall(r"^#+ (.*)", text_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("benchmarks/*.md"))], ids=name_of
+)
 def test_the_links_of_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text_of(page))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def leads_somewhere(file, heading):
+        target = page.parent / file if file else page
+        return target.exists() and (not heading or heading in headings_of(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text_of(page))
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def test_examples_name_no_model_that_is_to_be_retired():
+    listed = llm.loading.load().litellm.model_cost
+    texts = "".join(map(text_of, [*PAGES, *ROOT.glob("notebooks/*.ipynb")]))
+    named = set(re.findall(r"\b(?:gpt|claude|gemini)-[\w.-]*\w", texts))
+    assert len(named) > 3
+    assert [name for name in named if name not in listed or "deprecation_date" in listed[name]] == []
 
 
 def test_every_public_name_has_a_docstring():
