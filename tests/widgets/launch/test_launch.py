@@ -166,7 +166,7 @@ def test_the_changes_of_a_comparison_are_confirmed_after_asking(ws):
     )
     assert "Run 20 rows?" in panel.press("Confirm changes").text
     panel.answer(True)
-    assert "▼ regressed a 10/10 0/10" in panel.wait().text
+    assert "▼ regressed a 10 of 10 0 of 10" in panel.wait().text
 
 
 def test_another_flow_brings_its_last_settings_until_something_is_typed(ws):
