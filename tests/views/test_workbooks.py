@@ -1,5 +1,6 @@
 """Workbooks as LibreOffice prints them."""
 
+import itertools
 import os
 import re
 import shutil
@@ -8,10 +9,25 @@ import subprocess
 import pytest
 
 from orceval_nb.views.pages.opening import Opening
+from tests.views.pages import parsed
 
 
 def squeezed(text):
     return "".join(text.split())
+
+
+def overprinted(pdf):
+    """Words on top of each other. Text that outgrows its row is still in the file, over the next row's."""
+    found = subprocess.check_output(["pdftotext", "-l", "2", "-bbox", pdf, "-"], encoding="utf-8")
+    for page in parsed(found).select("page"):
+        words = [
+            (word.text, *(float(word[edge]) for edge in ("xmin", "xmax", "ymin", "ymax")))
+            for word in page.select("word")
+        ]
+        for a, b in itertools.combinations(words, 2):
+            across, down = min(a[2], b[2]) - max(a[1], b[1]), min(a[4], b[4]) - max(a[3], b[3])
+            if across > 2 and down > (a[4] - a[3]) / 3:  # The boxes of two lines in a cell share a seventh.
+                yield a[0], b[0]
 
 
 def test_libreoffice_prints_the_whole_answer_on_page_one_and_text_as_text(subjects, hostile, tmp_path):
@@ -34,6 +50,7 @@ def test_libreoffice_prints_the_whole_answer_on_page_one_and_text_as_text(subjec
         opening = Opening(subject.page())
         for line in (opening.answer.title, *opening.answer.text.splitlines(), *opening.caveats):
             assert squeezed(line) in squeezed(pages[kind][0])
+        assert list(overprinted(tmp_path / f"{kind}.pdf")) == []
         assert re.findall(r"###|TRUE|\w+_(?!f1)\w+", "".join(pages[kind])) == []
     choices = " ".join(page for page in pages["study"] if "Choices Page" in page)
     assert {"97.5%", "-28.2", "$0.002"} <= set(choices.split())
