@@ -7,11 +7,16 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+_STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
+# Windows keeps the standard library's compiled modules in a folder of their own.
+_STANDARD_FOLDERS = (_STANDARD.parts, _STANDARD.with_name("DLLs").parts)
 _MOST_FOLLOWED_BYTES = 500_000
+
+_last_seen: tuple[dict[str, ModuleType], list[str]] = ({}, [])
 
 
 def innermost(fn: Any) -> Any:
@@ -37,11 +42,8 @@ def path_of(fn: Any) -> tuple[str, str]:
 @functools.cache
 def is_installed(file: str) -> bool:
     """Whether a file or folder belongs to the standard library or to an installed package."""
-    place, standard = Path(file).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
-    # Windows keeps the standard library's compiled modules in a folder of their own.
-    return bool(
-        _INSTALL_FOLDERS & {*place.parts} or {standard, standard.with_name("DLLs")} & {*place.parents}
-    )
+    parts = Path(file).resolve().parts
+    return bool(_INSTALL_FOLDERS & {*parts}) or parts[:-1][: len(_STANDARD.parts)] in _STANDARD_FOLDERS
 
 
 def is_own(namespace: Mapping[str, Any]) -> bool:
@@ -66,8 +68,12 @@ def large_package_digest(package: str) -> str | None:
 
 def own_modules() -> list[str]:
     """The user's modules that are loaded. The notebook is last, since no other process can import it."""
+    global _last_seen  # An agent framework brings thousands of modules, and every fingerprint asks.
     # Only `copy` is atomic: `list(items())` allocates, so a collection may let another thread import.
-    own = [name for name, module in sys.modules.copy().items() if is_own(getattr(module, "__dict__", {}))]
+    modules, (seen, own) = sys.modules.copy(), _last_seen
+    if modules != seen:
+        own = [name for name, module in modules.items() if is_own(getattr(module, "__dict__", {}))]
+        _last_seen = modules, own
     return sorted(own, key=lambda name: name == "__main__")
 
 
