@@ -108,12 +108,16 @@ def _select(
 
 
 def _is_one_select(database: duckdb.DuckDBPyConnection, query: str) -> bool:
-    kinds = [statement.type for statement in database.extract_statements(query)]
-    if kinds == [duckdb.StatementType.MULTI]:
-        # A PIVOT first makes a type of its columns' names. It only reads if it can stand as a subquery.
-        with contextlib.suppress(duckdb.ParserException):
-            return len(database.extract_statements(f"FROM ({query.strip().rstrip(';')}\n)")) == 1
-    return kinds == [duckdb.StatementType.SELECT]
+    def kinds(text: str) -> list[duckdb.StatementType]:
+        return [statement.type for statement in database.extract_statements(text)]
+
+    if (found := kinds(query)) == [duckdb.StatementType.SELECT]:
+        return True
+    # A PIVOT first makes a type of its columns' names. It only reads if it can stand as a subquery.
+    try:
+        return kinds(f"FROM ({query.strip().rstrip(';')}\n)") == found
+    except duckdb.ParserException:
+        return False
 
 
 def _frame(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
