@@ -7,6 +7,7 @@ from hypothesis import settings
 import orceval_nb as oe
 
 pytest_plugins = [
+    "tests.interpreter",
     "tests.browser_fixtures",
     "tests.model_server",
     "tests.provider_server",

@@ -15,8 +15,7 @@ import orceval_nb as oe
 from tests.waiting import until
 
 CLIENT = Path(__file__).with_name("paying_client.py")
-KILLS = 20 if os.environ.get("LONG_TESTS") else 3
-ROWS = 500
+KILLS, ROWS = (20, 500) if os.environ.get("LONG_TESTS") else (3, 200)
 
 
 def payments(folder):
@@ -76,7 +75,8 @@ def test_a_disk_that_refuses_writes_gives_a_clear_error_and_the_run_can_be_resum
     tmp_path, temporal_address
 ):
     resource = pytest.importorskip("resource", reason="this system cannot limit the size of files")
-    command = [sys.executable, CLIENT, tmp_path, "20", temporal_address]
+    # Under the limit, Python would leave bytecode that is cut short.
+    command = [sys.executable, "-B", CLIENT, tmp_path, "20", temporal_address]
 
     def small_files_only():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
