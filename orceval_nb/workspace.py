@@ -14,8 +14,10 @@ from orceval_nb.core.events import Event
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import Json
+from orceval_nb.gates.gate import Gate
 from orceval_nb.results.batch import Batch, PreparedBatch
 from orceval_nb.results.execution import Execution
+from orceval_nb.results.monitoring import Monitored, monitor
 from orceval_nb.results.prepared import PreparedRun, prepare_evaluation
 from orceval_nb.results.production import score
 from orceval_nb.results.run import Run
@@ -202,6 +204,27 @@ class Workspace:
         settings = {"sample": sample, "output": output, "concurrency": concurrency, "budget_usd": budget_usd}
         return score(self._context, name, executions, evaluators, since, seed, workflow, wait, **settings)
 
+    def monitor(
+        self,
+        name: str,
+        executions: str | Iterable[Execution] | None = None,
+        evaluators: object = None,
+        *,
+        sample: int | None = None,
+        since: str | datetime | timedelta | None = None,
+        budget_usd: float | None = None,
+        allow_errors: bool = False,
+        min_pass_pct: float = 0,
+        **limits: Any,
+    ) -> Monitored:
+        """`score` the next window, with what is left out as in the last, and hold it to the one before.
+
+        The result is true only if no fall is shown, and the window meets any limits of `oe.Gate` given.
+        """
+        gate = Gate(name, min_pass_pct=min_pass_pct, **limits)
+        given: dict[str, Any] = {"sample": sample, "since": since, "budget_usd": budget_usd}
+        return monitor(self._context, gate, executions, evaluators, allow_errors=allow_errors, **given)
+
     def prepare(
         self, dataset: "Source | None" = None, like: Run | None = None, **changes: Any
     ) -> PreparedRun:
@@ -385,11 +408,12 @@ class Workspace:
         recorded_calls: Sequence[ToolCall] = (),
         events: Sequence[Event] = (),
         models: str | dict[str, str] | None = None,
+        params: dict[str, Json] | None = None,
         timeout: float = 300,
     ) -> Execution:
         """Execute a target once, with no grading and no run. Tools that write run only if it is `live`."""
         case = Case(input, recorded_calls=recorded_calls, events=events)
-        settings = RunSettings(live=live, models=models, timeout=timeout, concurrency=1)
+        settings = RunSettings(live=live, models=models, params=params, timeout=timeout, concurrency=1)
         return Execution(single.execute(self._context, as_target(target), case, settings))
 
     def execution(self, workflow_id: str, workflow: Workflow | None = None, *, run_id: str = "") -> Execution:

@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from msgspec import structs
 
+from orceval_nb.cases import Case
 from orceval_nb.core import background
 from orceval_nb.core.errors import Error, NotFound
 from orceval_nb.core.model_calls import without_messages
@@ -221,7 +222,11 @@ def _plan_of(
     for position, (case_id, trace) in enumerate(traces.items()):
         if not context.keep_messages:
             trace = structs.replace(trace, model_calls=without_messages(trace.model_calls))
-        case = Execution(trace).to_case(ABSENT, id=case_id, expected_calls=None)
+        try:
+            case = Execution(trace).to_case(ABSENT, id=case_id, expected_calls=None)
+        except Error as fault:  # Such as a NaN, which must not hold up the rest.
+            known = {name: getattr(trace, name) for name in ("workflow_id", "url", "started_at", "usage")}
+            case, trace = Case(None, id=case_id), Trace(status="unreadable", error=str(fault), **known)
         units.append(Unit(position, case, 1, trace))
     cases = [unit.case for unit in units]
     grader = checked_grader(context, checks, settings.output, cases, None)

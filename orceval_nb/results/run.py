@@ -62,7 +62,8 @@ class Run(Reviewable, Displayed):
         flow stays as it was published. A live run is live again.
 
         With `stop_early=True` it stops once it is shown to be better or worse than this run, or with
-        `margin_pct`, no worse within that many points. No later run inherits either.
+        `margin_pct`, no worse within that many points. No later run inherits either. If this run itself
+        stopped early, the test is against its `stop_baseline`.
         """
         return Run.of_plan(self.context, replan.plan_again(self.context, self.stored, **changes), wait)
 

@@ -139,3 +139,7 @@ def test_a_param_reaches_a_nested_step_of_a_conversation(ws):
     nested = oe.Flow("f", oe.Subflow("inner", oe.Flow("g", oe.Code("cut", last_said))))
     run = ws.evaluate("e", oe.Conversation(nested), [oe.Case(["hello"], expected="h")], params={"k": 1})
     assert run.summary.passed == 1
+
+
+def test_one_execution_takes_params(ws):
+    assert ws.execute(lambda n, k=1: n * k, 2, params={"k": 3}).output == 6
