@@ -208,6 +208,14 @@ class Benchmarks:
         yield within(
             "Workbench: open, page and filter 100,000 rows, against 1,000 (s)", *both(got, "wall_s"), 2
         )
+        sides = {
+            str(rows): self._ours("open_row", rows, folder, "workbench.py")
+            for rows, folder in folders.items()
+        }
+        got = self._medians(**sides)
+        yield within(
+            "Workbench: open 200 model calls in 100,000 rows, against 1,000 (s)", *both(got, "wall_s"), 2
+        )
 
 
 def both(sides, figure):

@@ -1,14 +1,17 @@
 """A run's page, with the parts that the workbench and the command line show on their own."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
+from msgspec import structs
 
 from orceval_nb.analysis.explain.explanation import Explanation
 from orceval_nb.analysis.summary import Summary
 from orceval_nb.cases import Case
+from orceval_nb.core.spelling import plainly
 from orceval_nb.results.tables import Results
 from orceval_nb.store import Row, StoredRun
 from orceval_nb.views import fields, runs, scores
@@ -64,7 +67,17 @@ class RunView(RunPage):
         return row_detail(self.run, case_id, repeat, explanation)
 
     def evidence(self, row: Row, case: Case, explanation: Explanation | None = None) -> Markup:
-        """A row that has been read, in detail but for its model calls, which may be hundreds."""
+        """A row that has been read, in detail but for its model calls, which may be hundreds.
+
+        Its advice is in a screen's words.
+        """
+        if row.grade.error:
+            row = structs.replace(row, grade=structs.replace(row.grade, error=plainly(row.grade.error)))
+        if explanation:
+            text = plainly(explanation.text) if explanation.error else explanation.text
+            explanation = dataclasses.replace(
+                explanation, text=text, suggestion=plainly(explanation.suggestion)
+            )
         detail = row_evidence(self.run, row, case, explanation, with_model_calls=False)
         return stack([row_header(self.run, row, case), detail])
 

@@ -38,6 +38,12 @@ def brief(value: Json, width: int = 120) -> str:
     return re.sub(r"\s", " ", clip(labelled_text(as_text(value)), width)) or '""'
 
 
+def short_id(case_id: str, width: int) -> str:
+    """An id on one line. Ids often differ only at their end, so a long one loses its middle."""
+    name, start = brief(case_id, 200), 2 * width // 5
+    return name if len(name) <= width else f"{name[:start]}…{name[start + 1 - width :]}"
+
+
 def is_web_address(url: object) -> bool:
     """Whether this is an http or https URL, and so safe to link to."""
     return isinstance(url, str) and url.lower().startswith(("http://", "https://"))

@@ -283,7 +283,10 @@ def test_a_script_that_ends_stops_its_run_and_a_resume_past_the_timeout_finishes
     command = [sys.executable, script, ws.path, ws.temporal_address]
     ended = subprocess.run([*command, "start"], capture_output=True, text=True, check=True)
     assert ended.stderr == "e v1 stopped after 2 rows. ws.run('e', 1).resume() finishes it.\n"
-    assert ws.run("e").status == "stopped"
+    assert (ws.run("e").status, ws.run("e").reason) == (
+        "stopped",
+        "Its process ended, as when a kernel restarts.",
+    )
     with pytest.raises(oe.Error, match="double"):
         ws.run("e").resume()
     time.sleep(3)

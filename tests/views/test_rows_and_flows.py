@@ -111,6 +111,11 @@ def test_a_flow_draws_its_branches_tools_and_disabled_steps():
     assert HOSTILE[0] in text_of(page)
 
 
+def test_a_workflows_change_is_in_words():
+    before, after = (oe.Workflow("W", task_queue="q", readonly=names) for names in (["a"], ["a", "b"]))
+    assert flow_changes(changes(before, after)).table.rows[0][2:] == ("readonly: a", "readonly: a, b")
+
+
 def test_an_existing_workflow_draws_its_queue():
     assert "task queue orders" in text_of(diagram_html(oe.Workflow("Order", task_queue="orders")))
 

@@ -96,6 +96,17 @@ def test_an_outlier_is_labelled_and_each_point_names_its_row(triage):
     assert charts.row_chart(triage[1].stored, "cost_usd").layout.annotations == ()
 
 
+def test_outliers_labels_have_lines_of_their_own_above_every_point(embedded_ws):
+    outputs = [
+        {"case_id": str(n), "output": "x", "latency_ms": 9000 - n if n < 3 else 100} for n in range(20)
+    ]
+    run = embedded_ws.record("e", [oe.Case(n, "x", id=str(n)) for n in range(20)], outputs)
+    layout = charts.row_chart(run.stored, "latency_ms").layout
+    top = layout.yaxis.range[1]
+    heights = [round(each / top, 2) for each in (*(note.ay for note in layout.annotations), 9000)]
+    assert heights == [0.93, 0.79, 0.65, 0.51]
+
+
 def test_a_large_run_is_sampled_and_keeps_its_outliers_and_rare_failures(recorder):
     outputs = [
         {"case_id": n, "output": n != 77, "latency_ms": 5000 if n == 3333 else 100 + n % 7}

@@ -26,7 +26,7 @@ class RunActions:
         self._panel, self._show = panel, show
         self._shown_id: str | None = None
         self._at_end: dict[Run, Callable[[Run], object]] = {}
-        self.budget = ipywidgets.Text(placeholder="New budget, $", description="New budget")
+        self.budget = ipywidgets.Text(placeholder="New budget", description="New budget")
         self.unlimited = ipywidgets.Checkbox(description="No budget", indent=False)
         panel.watch(self.unlimited, lambda: setattr(self.budget, "disabled", self.unlimited.value))
         self._spent = Html(classes="oe-label")

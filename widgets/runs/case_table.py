@@ -12,7 +12,7 @@ from orceval_nb.analysis.browsing import PAGE_SIZE, Browser, CasePage
 from orceval_nb.core import wording
 from orceval_nb.core.values import clip
 from orceval_nb.views.blocks import Pill
-from orceval_nb.views.markup import brief
+from orceval_nb.views.markup import brief, short_id
 
 from ..kit.clickable import Column, Pager, SelectTable, Tabs, action
 from ..kit.controls import Box, HStack, Stack, Widget, empty_state, number_in, offer, search_box, set_visible
@@ -202,11 +202,9 @@ class CaseTable(Stack):
 
     def _name(self, case: dict[str, Any]) -> Markup:
         case_id, name, toggle = case["case_id"], brief(case["case_id"], 200), ""
-        # Ids often differ only at their end, so a long one loses its middle.
-        short = name if len(name) <= _LONGEST_ID else f"{name[:8]}…{name[9 - _LONGEST_ID :]}"
         if self._can_unfold(case):
             toggle = action("▾" if case_id in self._unfolded else "▸", case_id, f"Repeats of {name}")
-        return render("run.html", "case_name", short, name, case["critical"], toggle)
+        return render("run.html", "case_name", short_id(name, _LONGEST_ID), name, case["critical"], toggle)
 
 
 def _result(case: dict[str, Any]) -> Pill:

@@ -101,6 +101,9 @@ class RunPanel(Panel):
             return
         if run != self.selection.get("run"):
             self.cases.reset()
+        shown = self.selection.get("run")
+        self._versions_open &= shown is not None and shown.name == run.name
+        set_visible(self.versions, self._versions_open)
         self.run = run
         self._housekeeping_open = False
         set_visible(self.housekeeping, False)
@@ -161,7 +164,6 @@ class RunPanel(Panel):
         self._header.show(dataclasses.replace(header, labels=labels))
         note = Banner("warn", "Set aside, so it counts at no gate", clip(aside, 600)) if aside else None
         self._figures.show(state, note, figures, page.checks())
-        self.actions.load(run, status)
         self._show_buttons(status, summary.failed)
         drawing = (summary.total, status)
         if drawing != self._drawn and (status != "running" or time.monotonic() >= self._next_drawing):
@@ -169,6 +171,7 @@ class RunPanel(Panel):
             self._draw_rows()
             rest = _REST * (time.monotonic() - began) if summary.total else 0
             self._drawn, self._next_drawing = drawing, began + rest
+        self.actions.load(run, status)  # Last, since filling a menu takes a message away.
         return status == "running"
 
     def _show_buttons(self, status: str, failed: int) -> None:
@@ -230,7 +233,7 @@ class RunPanel(Panel):
                 if cause in sizes
                 else ""
             )
-            rows[case_id] = [name, clip(case_id, 60), clip(text, 300)]
+            rows[case_id] = [name, clip(case_id, 60), clip(plainly(text) if "error" in cause else text, 300)]
         self.causes.selected = None
         self.causes.fill(rows)
 

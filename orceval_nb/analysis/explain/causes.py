@@ -247,7 +247,9 @@ def _wrong_answer(evidence: Evidence) -> Diagnosis | None:
         else "The right documents were retrieved"
     )
     text = f"{found}, and the answer is wrong: {'; '.join(each.reason for each in wrong).rstrip('.')}."
-    advice = "Work on the prompt or the model. See first that the documents reached it, in run.model_calls."
+    advice = (
+        "Work on the prompt or the model. See first that the documents reached it, in the row's model calls."
+    )
     return Diagnosis("wrong_answer", ", ".join(each.name for each in wrong), text + _since(evidence), advice)
 
 

@@ -45,8 +45,11 @@ def test_a_spent_budget_says_so_and_can_be_lifted(ws):
     panel = RunPanel(ws, run).press("Resume")
     assert "It stopped again, and no row was added" in panel.text
     assert "budget_usd" not in panel.text
+    run.stored.note_decided()
+    panel.refresh()
+    assert "stopped early, after 0 of 3 rows" in panel.text
     panel.actions.unlimited.value = True
-    panel.press("Resume")
+    panel.press("Run the rest")
     assert (run.status, run.settings["budget_usd"]) == ("done", None)
 
 
@@ -87,6 +90,7 @@ def test_a_row_with_no_dry_answer_leads_to_its_recorded_calls(ws):
     assert "Target f Dataset orders v1" in panel.text
     panel.row.go = lambda place, **what: went.append((place, what))
     panel.open_row("A")
+    assert not [spelling for spelling in ("live=", "sample=", "retry_errors") if spelling in panel.text]
     panel.press("Edit its recorded calls").press("Run with other settings")
     assert went == [("datasets", {"dataset": "orders", "case_id": "A"}), ("launch", {"run": run})]
 
