@@ -3,7 +3,7 @@ import sys
 import time
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 import orceval_nb as oe
 from orceval_nb.assistant.mcp_server import server_for
@@ -73,6 +73,6 @@ def test_a_long_run_is_left_going(ws, paid, monkeypatch):
 def test_over_stdio_a_step_that_prints_does_not_reach_the_wire(ws, temporal_address, caplog):
     ws.datasets.add("words", [oe.Case("é", "é")], flow="echo")
     server = StdioServerParameters(command=sys.executable, args=["-c", SERVE, str(ws.path), temporal_address])
-    _, [(failed, text)] = session(server, ("start_dry_run", {"dataset": "words"}))
+    _, [(failed, text)] = session(stdio_client(server), ("start_dry_run", {"dataset": "words"}))
     assert (failed, "[words v1] (dry, done): 1 of 1 row passed" in text) == (False, True)
     assert [record.message for record in caplog.records if record.name.startswith("mcp")] == []
