@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from markupsafe import Markup
 from msgspec import structs
@@ -12,6 +12,8 @@ from orceval_nb.analysis.explain.explanation import Explanation
 from orceval_nb.analysis.summary import Summary
 from orceval_nb.cases import Case
 from orceval_nb.core.spelling import plainly
+from orceval_nb.core.trace import StepTrace
+from orceval_nb.core.verdict import Grade
 from orceval_nb.results.tables import Results
 from orceval_nb.store import Row, StoredRun
 from orceval_nb.views import fields, runs, scores
@@ -22,6 +24,12 @@ from orceval_nb.views.rows import row_detail, row_evidence, row_header
 
 if TYPE_CHECKING:
     from orceval_nb.views.plotting import Figure
+
+Errored = TypeVar("Errored", StepTrace, Grade)
+
+
+def _reworded(part: Errored) -> Errored:
+    return structs.replace(part, error=part.error and plainly(part.error))
 
 
 class RunView(RunPage):
@@ -72,7 +80,13 @@ class RunView(RunPage):
         Its advice is in a screen's words.
         """
         if row.grade.error:
-            row = structs.replace(row, grade=structs.replace(row.grade, error=plainly(row.grade.error)))
+            steps = tuple(map(_reworded, row.trace.steps))
+            calls = row.trace.tool_calls and [
+                call | {"error": plainly(call["error"])} if "error" in call else call
+                for call in row.trace.tool_calls
+            ]
+            trace = structs.replace(row.trace, steps=steps, tool_calls=calls)
+            row = structs.replace(row, trace=trace, grade=_reworded(row.grade))
         if explanation:
             text = plainly(explanation.text) if explanation.error else explanation.text
             explanation = dataclasses.replace(
