@@ -6,6 +6,9 @@ from typing import Final, TypedDict
 from orceval_nb.core.errors import Error, listed
 from orceval_nb.core.values import Json, fingerprint, shown, to_json
 
+FLAGS: Final = {"signal": "quiet", "update": "fails"}
+"""The one optional setting of each kind."""
+
 _FORM: Final = 'Write {"signal": "name", "args": [...]} or {"update": "name", "args": [...]}.'
 
 
@@ -17,6 +20,8 @@ class Event(TypedDict, total=False):
     args: list[Json]
     fails: bool
     """Whether the workflow should reject or fail this update."""
+    quiet: bool
+    """Whether this signal only sets state, so that no history can show that its handler ran."""
 
 
 def as_events(given: object) -> list[Event]:
@@ -34,13 +39,14 @@ def _fault(event: Json) -> str | None:
     if not isinstance(event, dict) or ("signal" in event) == ("update" in event):
         return "must name one signal or one update"
     kind = "signal" if "signal" in event else "update"
-    if unknown := event.keys() - {kind, "args", *(["fails"] if kind == "update" else [])}:
+    flag = FLAGS[kind]
+    if unknown := event.keys() - {kind, "args", flag}:
         return f"cannot have {listed(sorted(unknown))}"
     if not isinstance(event[kind], str) or not event[kind].strip():
         return f"needs the {kind}'s name as text"
     if not isinstance(event.get("args", []), list):
         return "needs its args in a list, even if there is one"
-    return None if isinstance(event.get("fails", False), bool) else "needs true or false for fails"
+    return None if isinstance(event.get(flag, False), bool) else f"needs true or false for {flag}"
 
 
 def kind_and_name(event: Event) -> tuple[str, str]:
@@ -48,9 +54,14 @@ def kind_and_name(event: Event) -> tuple[str, str]:
     return ("signal", event["signal"]) if "signal" in event else ("update", event["update"])
 
 
+def is_flagged(event: Event) -> bool:
+    """Whether it is a quiet signal, or an update that should fail."""
+    return event.get("quiet", False) or event.get("fails", False)
+
+
 def input_fingerprint(input: Json, events: Sequence[Event]) -> str:
     """A hash of all that a target is sent. With no events it is that of the input."""
     if not events:
         return fingerprint(input)
-    sent = [[*kind_and_name(event), event.get("args", []), event.get("fails", False)] for event in events]
+    sent = [[*kind_and_name(event), event.get("args", []), is_flagged(event)] for event in events]
     return fingerprint({"orceval input": input, "orceval events": sent})

@@ -130,6 +130,7 @@ _MODELS: Final = {
 }
 
 _TOOLS: Final = {
+    'give its event "quiet": True': "send it as a signal that only sets state",
     "Give it an answer with oe.App(fn, samples={})": "Give it a sample or a recorded call",
     "Give it an answer in samples=": "Give it a sample or a recorded call",
     "Give the tool a sample=": "Give it a sample or a recorded call",

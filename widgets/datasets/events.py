@@ -6,7 +6,7 @@ from typing import Any, Final
 import ipywidgets
 
 from orceval_nb.core.errors import Error
-from orceval_nb.core.events import Event, kind_and_name
+from orceval_nb.core.events import FLAGS, Event, is_flagged, kind_and_name
 from orceval_nb.core.values import ABSENT, shown
 
 from ..kit.cards import CardKind, Cards
@@ -15,6 +15,7 @@ from ..kit.panel import Panel
 
 _KINDS: Final = {
     "Signal": ("signal", False),
+    "Signal that only sets state": ("signal", True),
     "Update": ("update", False),
     "Update that should be rejected": ("update", True),
 }
@@ -23,7 +24,7 @@ _KINDS: Final = {
 def _inputs(event: Event, on_change: OnChange) -> dict[str, Input]:
     kind, name = kind_and_name(event)
     return {
-        "kind": choice("Sent as", _KINDS, (kind, event.get("fails", False)), on_change),
+        "kind": choice("Sent as", _KINDS, (kind, is_flagged(event)), on_change),
         "name": Input("Its name", ipywidgets.Text(name, placeholder="approve"), name, on_change, str.strip),
         "args": ValueInput(
             "Its arguments",
@@ -36,13 +37,15 @@ def _inputs(event: Event, on_change: OnChange) -> dict[str, Input]:
 
 
 def _event(_: object, held: dict[str, Any]) -> dict[str, Any]:
-    (kind, fails), args = held["kind"], held["args"]
+    (kind, flag), args = held["kind"], held["args"]
     if not held["name"]:
         raise Error(f"Give the {kind} the name of its handler in the workflow.")
     if args is not ABSENT and not isinstance(args, list):
         raise Error(f"The arguments of {held['name']} are a list, even if there is one: [{shown(args, 40)}].")
     return (
-        {kind: held["name"]} | ({} if args is ABSENT else {"args": args}) | ({"fails": True} if fails else {})
+        {kind: held["name"]}
+        | ({} if args is ABSENT else {"args": args})
+        | ({FLAGS[kind]: True} if flag else {})
     )
 
 

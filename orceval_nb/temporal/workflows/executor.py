@@ -110,7 +110,7 @@ class WorkflowExecutor:
             except Error as fault:
                 return Trace(input=input, status="failed", error=str(fault), target=self._target.name)
             trace: Trace = loan.returned(await self._execute(workflow_id, *lent))
-        return structs.replace(trace, input=input, events=events)
+        return structs.replace(trace, input=input)
 
     async def _execute(
         self, workflow_id: str, input: Json, recorded_calls: Sequence[ToolCall], events: Sequence[Event]
@@ -146,8 +146,8 @@ class WorkflowExecutor:
         if fetched is None:
             lost = self._failed(workflow_id, input, "The server no longer holds this execution's history.")
             return structs.replace(lost, outage="temporal")
-        trace = self._trace(workflow_id, fetched, recorded_calls, play.as_played(fetched.workflow))
-        trace = play.added_to(structs.replace(trace, input=input, events=events))
+        trace = self._trace(workflow_id, fetched, recorded_calls, events, play.as_played(fetched.workflow))
+        trace = play.added_to(structs.replace(trace, input=input))
         # It may have closed by itself before it was stopped. That counts only if it had got every event.
         if stopped and (trace.status == "terminated" or (trace.status == "completed" and not play.is_over)):
             refused = any(call.refusal for call in every_call(fetched.workflow))
@@ -176,7 +176,7 @@ class WorkflowExecutor:
             why = "the server does not hold this execution, so an activity may have run."
             return self._outcome_unknown(self._failed(workflow_id, None, None), why)
         workflow = fetched.workflow
-        trace = structs.replace(self._trace(workflow_id, fetched, (), workflow), events=events)
+        trace = self._trace(workflow_id, fetched, (), events, workflow)
         # With nobody to send it the rest of its events, it may have given up and completed.
         is_whole = workflow.status == "completed" and self._play(None, events).shows_in(workflow)
         if is_whole or workflow.status == "failed":
@@ -227,6 +227,7 @@ class WorkflowExecutor:
         workflow_id: str,
         fetched: FetchedExecution,
         recorded_calls: Sequence[ToolCall],
+        events: Sequence[Event],
         workflow: HistoryCall,
     ) -> Trace:
         parameters = parameters_for(self._inventory.activities, recorded_calls)
@@ -234,12 +235,14 @@ class WorkflowExecutor:
         if self._worker:
             trace = self._worker.recorders.added_to(trace, workflow, workflow_id)
         url, wrote = self._connection.url(workflow_id), bool(self._writer(fetched)) or None
-        trace = structs.replace(trace, workflow_id=workflow_id, url=url, may_have_written=wrote)
-        if trace.status == "completed" and (signal := self._signal_in_doubt(fetched.workflow)):
+        trace = structs.replace(
+            trace, workflow_id=workflow_id, url=url, may_have_written=wrote, events=events
+        )
+        if trace.status == "completed" and (signal := self._signal_in_doubt(fetched.workflow, events)):
             error = (
                 f"Nothing shows that the signal {signal!r} reached its handler: the workflow did nothing "
                 "upon it, and a worker drops one whose args have the wrong type. Add oe.Plugin() to the "
-                "worker, which sees that, or send an update."
+                'worker, which sees that. If the signal only sets state, give its event "quiet": True.'
             )
             return structs.replace(trace, status="failed", error=error)
         models = self._options.models if trace.status == "completed" else None
@@ -248,11 +251,13 @@ class WorkflowExecutor:
             return structs.replace(trace, status="failed", error=error, outage="override")
         return trace
 
-    def _signal_in_doubt(self, workflow: HistoryCall) -> str | None:
+    def _signal_in_doubt(self, workflow: HistoryCall, events: Sequence[Event]) -> str | None:
         """A signal from outside that a worker without the plugin may have dropped."""
         received = () if self._target.name in self._inventory.workflows else workflow.received
         risky = (each for each in received if each.kind == "signal" and each.arguments and not each.sender)
-        return next((each.name for each in risky if not each.had_effect), None)
+        quiet = [(event["signal"], event.get("args")) for event in events if event.get("quiet")]
+        unshown = (each for each in risky if not each.had_effect and (each.name, each.arguments) not in quiet)
+        return next((each.name for each in unshown), None)
 
     def _failed(self, workflow_id: str, input: Json, error: str | None) -> Trace:
         url = self._connection.url(workflow_id)

@@ -220,11 +220,12 @@ def test_edited_events_are_an_edited_test(ws):
         before.regrade(dataset=[case.changed(events=[YES]), same])
 
 
-def test_without_the_plugin_a_signal_that_shows_no_effect_is_never_a_pass(ws, client):
-    scripts = [[{"signal": "note", "args": [3]}, NO], [NO]]
+def test_without_the_plugin_a_signal_that_shows_no_effect_passes_only_if_marked_quiet(ws, client):
+    note = {"signal": "note", "args": [3]}
+    scripts = [[note, NO], [NO], [note | {"quiet": True}, NO]]
     cases = [oe.Case("A", "refused", events=events) for events in scripts]
     run = ws.evaluate("e", oe.Workflow("Approval", task_queue=QUEUE), cases, live=True)
-    assert run.rows.status.tolist() == ["error", "pass"]
+    assert run.rows.status.tolist() == ["error", "pass", "pass"]
     assert "Nothing shows that the signal 'note' reached its handler" in run.rows.error[0]
 
 
