@@ -30,7 +30,7 @@ _FORMATS: Final = {
 _COLUMNS: Final = [
     Column("Case", "line", "128px"),
     Column("Input", "line"),
-    Column("Expected", "line", "22%"),
+    Column("Expected", "line", "27%"),
     Column("Tags", "line", "12%"),
 ]
 

@@ -77,7 +77,7 @@ def corrected_calls(inputs: dict[str, Any]) -> Sequence[ToolCall]:
 def launch_for(case: Case) -> dict[str, Any]:
     """What tells the launcher the workflow that a case was captured from, if it has a worker of its own."""
     origin = case.origin or {}
-    return {"workflow": (origin["target"], origin["task_queue"])} if origin.get("task_queue") else {}
+    return {"workflow": (origin.get("target"), origin["task_queue"])} if origin.get("task_queue") else {}
 
 
 class CaseEditor(Stack):
@@ -128,9 +128,9 @@ class CaseEditor(Stack):
         super().__init__(
             HStack(self._title, *self._actions(), panel.button("Save case", self.save, "primary")),
             self.recorded.missing,
-            Box(self.input, expected, inputs["expected_calls"], settings, classes="oe-pair"),
+            Box(self.input, expected, inputs["expected_calls"], settings, classes="oe-pair oe-roomy"),
             self.metrics,
-            Box(self.recorded, events, classes="oe-pair oe-ruled"),
+            Box(self.recorded, events, classes="oe-pair oe-roomy oe-ruled"),
         )
         self._retitle()
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 from orceval_nb.cases import Case
 from orceval_nb.cases.browsing import is_conversation
 from orceval_nb.cases.files import with_file, without_file
-from orceval_nb.core.attachments import NAME, File, FileRef, files_in, labelled, with_files
+from orceval_nb.core.attachments import NAME, File, FileRef, files_in, is_reference, labelled, with_files
 from orceval_nb.core.chat import turn_name
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import Json, as_text, clip
@@ -101,7 +101,9 @@ class CaseInput(Stack):
             self._script.show()
         self._switch.description = _AS_VALUE if wanted else _AS_TURNS
         set_visible(self._script, wanted)
-        set_visible(self.value, not wanted)
+        # A lone file is shown as itself, and not as the JSON that stands for it.
+        is_file = not wanted and is_reference(self.value.read())
+        set_visible(self.value, not wanted and not is_file)
 
     def _write_turns(self, is_wrapped: bool) -> None:
         assert self.turns is not None
@@ -123,13 +125,13 @@ class CaseInput(Stack):
                 self._listed.show(*map(self._file, files[:_MOST_FILES]))
                 set_visible(self._listed, files)
 
-    def _file(self, file: FileRef) -> HStack:
+    def _file(self, file: FileRef) -> Stack:
         button, name = self._panel.button, clip(file[NAME], 80)
         buttons = [
             button("Replace", lambda: self._ask_for(file), "quiet", f"Replace {name}"),
             button("Remove", lambda: self._put(without_file(self.read(), file)), "quiet", f"Remove {name}"),
         ]
-        return HStack(Html(previews(file), classes="oe-grow"), *([] if self.value.is_kept else buttons))
+        return Stack(previews(file), None if self.value.is_kept else HStack(*buttons), classes="oe-snug")
 
     def _ask_for(self, old: FileRef | None) -> None:
         def took(path: Path) -> None:

@@ -68,6 +68,8 @@ class EvaluatorForm(Stack):
         else:
             self._build(evaluator)
         set_visible(self._rest, not compact)
+        if not is_placed:
+            self._unfold()
 
     @property
     def kinds(self) -> set[str]:

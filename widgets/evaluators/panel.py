@@ -66,7 +66,7 @@ class EvaluatorsPanel(Panel):
         self._naming = field("Name", self.name, "Runs, in the launcher and in Python, take it by this name.")
         trial = Stack(
             render("editors.html", "section", "Try it", "nothing is stored"),
-            Box(*self.sample.values(), classes="oe-pair"),
+            Box(*self.sample.values(), classes="oe-pair oe-roomy"),
             HStack(self.button("Try", self._try), self._result, classes="oe-trial"),
             classes="oe-card",
         )

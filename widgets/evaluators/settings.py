@@ -22,7 +22,7 @@ _WORDS: Final = {
     "judge.rubric": ("Rubric", "What a good output does, in a sentence. Or pick a built-in rubric."),
     "judge.with_expected": ("Show the expected answer", "By default, only if the rubric speaks of it."),
     "judge.with_trajectory": (
-        "Show steps and calls",
+        "Show the steps",
         "The judge also sees each step's output and tool call.",
     ),
     "retrieval.expected": ("Relevant ids", 'Such as ["doc-1"]. Left out, it is what each case expects.'),
