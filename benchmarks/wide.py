@@ -320,11 +320,36 @@ def asked(ws, rows):
     return ws.evaluate(f"asked {rows}", step, ws.datasets.add(f"asked {rows}", cases(rows)))
 
 
-@feature("reuse, {}", "rows", 50, "API", "command line")
+def by_mouse(ws, place, fill, **what):
+    """Open a form, fill it in, press Run dry, and give the work once its result is shown."""
+    dashboard = ws.dashboard()
+    dashboard.go(place, **what)
+    fill(dashboard.wait().panel)
+    known = [each.key for each in dashboard.selection.values() if isinstance(each, oe.Work)]
+    dashboard.wait().press("Run dry", wait=False)
+    deadline = time.monotonic() + 120
+    while (
+        not (work := dashboard.selection.get("study" if place == "studies" else "run")) or work.key in known
+    ):
+        assert time.monotonic() < deadline, dashboard.text
+        time.sleep(0.1)
+    work.wait(progress_bar=False)  # The panel's own wait polls its widgets, which no mouse makes it do.
+    assert dashboard.wait().panel.error is None, dashboard.text
+    dashboard.close()
+    return work
+
+
+@feature("reuse, {}", "rows", 50, "API", "command line", "workbench")
 def reuse(ws, rows, how):
     run = asked(ws, rows)
+
+    def fill(form):
+        form.shortcuts.reuse.value = True
+
     if how == "API":
         return passing(lambda: run.again(reuse=True))
+    if how == "workbench":
+        return passing(lambda: by_mouse(ws, "launch", fill, run=run))
     return lambda: command(ws, 0, "run", run.name, "--reuse")
 
 
@@ -332,19 +357,35 @@ def knows(input, up_to=10):
     return "ok" if input % 10 < up_to else "no"
 
 
-@feature("stopping early, {}", "cases", 100, "API", "command line")
+@feature("stopping early, {}", "cases", 100, "API", "command line", "workbench")
 def stop_early(ws, rows, how):
     name = f"stopping {how} {rows}"
     run = ws.evaluate(name, knows, ws.datasets.add(name, cases(rows)))
+
+    def fill(form):
+        form.target.overrides.params.add("up_to").control.value = "3"
+        form.shortcuts.baseline.value = (name, run.version)
+
+    if how == "workbench":
+        return lambda: by_mouse(ws, "launch", fill, run=run).compare(run).verdict
     if how == "API":
         return lambda: run.again(params={"up_to": 3}, stop_early=True).compare(run).verdict
     return lambda: command(ws, 1, "run", name, "--param", "up_to=3", "--stop-early")
 
 
-@feature("sweep of 3 values", "cases", 15)
-def sweep(ws, rows):
-    grid = {"up_to": [3, 6, 10]}
-    return lambda: ws.study("sweep", knows, cases(rows), params=grid, goal="best").report(ws.path / "s.html")
+@feature("sweep of 3 values, {}", "cases", 15, "API", "workbench")
+def sweep(ws, rows, how):
+    grid, dataset = {"up_to": [3, 6, 10]}, ws.datasets.add(f"swept {rows}", cases(rows), flow="knows")
+    ws.flows.publish(knows)
+
+    def fill(panel):
+        form = panel.press("New study").form
+        form.visit(dataset=dataset.name)
+        form.sweep.add("up_to").control.value, form.goal.value = "3\n6\n10", "best"
+
+    if how == "workbench":
+        return lambda: by_mouse(ws, "studies", fill).recommendation
+    return lambda: ws.study("sweep", knows, dataset, params=grid, goal="best").report(ws.path / "s.html")
 
 
 @feature("conversation", "turns, 2 rows", 10)

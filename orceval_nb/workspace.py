@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from orceval_nb.grading.fields import Field
     from orceval_nb.studies.prompts.study import PromptStudy
     from orceval_nb.studies.search import Goal
-    from orceval_nb.studies.stored import PreparedStudy
+    from orceval_nb.studies.stored import PreparedStudy, StoredStudy
     from orceval_nb.studies.study import Study
     from orceval_nb.widgets import Dashboard  # noqa: TID251
 
@@ -377,7 +377,7 @@ class Workspace:
         asked = ImproveSettings(step=step, param=param, model=model, api_base=api_base, proposals=proposals)
         return start_search(self._context, run, asked, budget_usd, wait, settings)
 
-    def open_study(self, name: str, version: int | None = None) -> "Study":
+    def open_study(self, name: str, version: int | None = None) -> "StoredStudy":
         """A stored study, by default the latest of its name."""
         from orceval_nb.studies.opening import open_study
 

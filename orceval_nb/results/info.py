@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
+from orceval_nb.core.overrides import Overrides
 from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.functions import versions
 from orceval_nb.running.replan import is_of_draft, own_budget, selection_of, settings_of
@@ -151,6 +152,11 @@ class RunInfo(RunWork):
     def given_target(self) -> Target | None:
         """The target before overrides."""
         return target_from_spec(spec) if (spec := self.stored.manifest.given_target) else self.target
+
+    @property
+    def overrides(self) -> Overrides:
+        """The models, prompts and params that it changed in its target."""
+        return self.stored.manifest.overrides
 
     def has_target_of(self, other: "RunInfo") -> bool:
         """Whether both runs had the same version of a target under the same overrides, or both had none."""

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from orceval_nb.analysis import summary
 from orceval_nb.analysis.fields import field_table
+from orceval_nb.analysis.observed import Observed, observed_in
 from orceval_nb.analysis.scores.summary import run_scores, score_table, with_scores
 from orceval_nb.cases import Case
 from orceval_nb.core.frames import AsPandas
@@ -65,6 +66,11 @@ class Results(RunInfo):
         totals = summary.summarize(self.stored)
         self._final_summary = totals if is_final else None
         return totals
+
+    @property
+    def observed(self) -> Observed:
+        """The `models` that its target's own code asked for, and the `tools` called, in its first rows."""
+        return observed_in(self.stored, self.target) if self.target else Observed([], [])
 
     @property
     def retriable(self) -> Retriable:

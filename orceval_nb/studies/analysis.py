@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import polars as pl
 
@@ -13,9 +13,6 @@ from orceval_nb.studies.answers import answers
 from orceval_nb.studies.choices import Choice
 from orceval_nb.studies.hypotheses import StudyTests
 from orceval_nb.studies.recommendation import RecommendedChoice, obstacle, recommend
-
-if TYPE_CHECKING:
-    pass
 
 _SCHEMA: Final = pl.Schema(
     dict.fromkeys(("choice", "run"), pl.String())
@@ -71,6 +68,8 @@ class StudyAnalysis(StudyTests):
         low, high = summary.interval or (None, None)
         critical = choice.cases.filter("critical")
         cost = summary.cost_usd
+        # One that was dropped early ran too few cases to compare, but what they cost is known.
+        own_cost = choice.costs["cost_usd"].mean() if summary.partial and choice.is_priced else None
         return {
             "choice": choice.label,
             "run": choice.run.label,
@@ -90,7 +89,7 @@ class StudyAnalysis(StudyTests):
             "tool_calls_pct": 100 * right / checked if checked else None,
             "avg_latency_ms": summary.avg_latency_ms,
             "cost_usd": cost,
-            "cost_per_case_usd": self.cost_per_case.get(choice),
+            "cost_per_case_usd": self.cost_per_case.get(choice, own_cost),
             "cost_per_pass_usd": cost / summary.passed if cost is not None and summary.passed else None,
             "note": self.obstacles.get(choice),
             "better": self.better(choice),

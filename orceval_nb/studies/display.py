@@ -7,8 +7,8 @@ import polars as pl
 
 from orceval_nb.core import wording
 from orceval_nb.studies.analysis import StudyAnalysis
-from orceval_nb.views.blocks import Banner, Block, Facts, Named, Pill, Table, Tinted
-from orceval_nb.views.charts import estimate_of
+from orceval_nb.views.blocks import Banner, Block, Chips, Facts, Named, Pill, Table, Tinted
+from orceval_nb.views.charts import MOST_NAMED, estimate_of
 from orceval_nb.views.markup import brief
 
 _MEASURES: Final[dict[str, tuple[str, Callable[[float | None], str]]]] = {
@@ -18,7 +18,6 @@ _MEASURES: Final[dict[str, tuple[str, Callable[[float | None], str]]]] = {
     "tool_calls_pct": ("Tool calls right", wording.percent),
     "avg_latency_ms": ("Latency", wording.duration),
 }
-_COSTS: Final = {"cost_usd": "Cost", "cost_per_pass_usd": "Cost per pass"}
 
 
 def recommendation(study: StudyAnalysis) -> Banner:
@@ -44,25 +43,42 @@ def study_table(study: StudyAnalysis) -> Table:
     measures = {name: how for name, how in _MEASURES.items() if table[name].count()}
     if not table["errors"].sum():
         del measures["errors"]
+    # Totals over different numbers of cases must not stand side by side.
+    is_even = table["cases"].n_unique() == 1
+    cost, cost_title = ("cost_usd", "Cost") if is_even else ("cost_per_case_usd", "Cost per case")
+    measures = measures if is_even else {"cases": ("Cases run", wording.count), **measures}
     rows = [
         (
-            Named(choice["choice"], _role(choice)),
+            Named(name, _role(choice)),
             Named(wording.percent(choice["pass_pct"]), wording.interval(estimate_of(choice).interval)),
             wording.points(choice["delta_pct"]),
             Pill(choice[test]) if choice[test] else wording.DASH,
             *(written(choice[name]) for name, (_, written) in measures.items()),
-            wording.or_unknown(wording.money, choice["cost_usd"]),
+            wording.or_unknown(wording.money, choice[cost]),
             wording.money(choice["cost_per_pass_usd"]),
         )
-        for choice in table.iter_rows(named=True)
+        for name, choice in zip(_numbered(study), table.iter_rows(named=True), strict=True)
     ]
     columns: tuple[str, ...] = ("Choice", "Pass rate, 95% interval", "Change, points")
     columns += (
         test.replace("_", " ").capitalize(),
         *(title for title, _ in measures.values()),
-        *_COSTS.values(),
+        cost_title,
+        "Cost per pass",
     )
-    return Table("", columns, rows, styles=("wrap", "number", "number", "nowrap", *["number"] * 7))
+    return Table("", columns, rows, styles=("wrap", "number", "number", "nowrap", *["number"] * 8))
+
+
+def _numbered(study: StudyAnalysis) -> list[str]:
+    labels = [choice.label for choice in study.choices]
+    return [f"{n}. {label}" for n, label in enumerate(labels, 1)] if len(labels) > MOST_NAMED else labels
+
+
+def choice_notes(study: StudyAnalysis) -> Facts | None:
+    """Why each other choice is not recommended, unless the recommendation says so."""
+    said, notes = str(study.recommendation), zip(_numbered(study), study.table["note"], strict=True)
+    pairs = [(name, note) for name, note in notes if note and note not in said]
+    return Facts("Why not the others", pairs) if pairs else None
 
 
 def _role(choice: dict[str, Any]) -> Pill | None:
@@ -92,18 +108,25 @@ def case_grid(study: StudyAnalysis, most: int) -> Table | None:
     results = study.grid.join(chosen, on="case_id", how="semi")
     cells = {(each["case_id"], each["choice"]): each for each in results.iter_rows(named=True)}
     labels = [choice.label for choice in study.choices]
+    is_narrow = len(labels) > MOST_NAMED
+    titles = [str(n) for n in range(1, len(labels) + 1)] if is_narrow else labels
     rows = [
         (
             Named(brief(case_id, 40), Pill("warn", "critical") if critical else None),
             _input(study, case_id),
-            *(_cell(cells.get((case_id, label))) for label in labels),
+            *(_cell(cells.get((case_id, label)), is_narrow=is_narrow) for label in labels),
         )
         for case_id, critical in chosen.select("case_id", "critical").rows()
     ]
     note = wording.joined("cases that some choice did not pass", wording.part_of(len(rows), len(unpassed)))
     return Table(
-        "Case by choice", ("Case", "Input", *labels), rows, note, ("wrap", "wrap", *["centre"] * len(labels))
+        "Case by choice", ("Case", "Input", *titles), rows, note, ("wrap", "wrap", *["centre"] * len(labels))
     )
+
+
+def grid_key(study: StudyAnalysis) -> Chips | None:
+    """Which choice each numbered column of `case_grid` is."""
+    return Chips({"Columns": _numbered(study)}) if len(study.choices) > MOST_NAMED else None
 
 
 def _input(study: StudyAnalysis, case_id: str) -> str:
@@ -111,12 +134,12 @@ def _input(study: StudyAnalysis, case_id: str) -> str:
     return brief(rows.head(1).collect().item(), 80)
 
 
-def _cell(result: dict[str, Any] | None) -> str | Block:
+def _cell(result: dict[str, Any] | None, *, is_narrow: bool) -> str | Block:
     if result is None:
-        return "not run"
+        return wording.DASH if is_narrow else "not run"
     passed, repeats = result["passed"], result["repeats"]
     if passed:
         status, word = "pass" if passed == repeats else "inconsistent", "pass"
     else:
         status, word = ("error", "error") if result["errors"] else ("fail", "no pass")
-    return Tinted(status, f"{passed}/{repeats}" if repeats > 1 else word)
+    return Tinted(status, f"{passed}/{repeats}" if repeats > 1 else " " if is_narrow else word)

@@ -36,12 +36,14 @@ _RULE: Final = (
 class StudyPage(Page):
     """One evaluation under several choices of models and params."""
 
-    def __init__(self, study: StudyAnalysis) -> None:
-        self.study = study
+    def __init__(self, study: StudyAnalysis, spend: str = "") -> None:
+        self.study, self._spend = study, spend
 
     def header(self) -> Header:
         study = self.study
-        labels = [counted(len(study.choices), "choice"), counted(study.baseline.summary.cases, "case")]
+        manifest, finished = study.baseline.run.manifest, study.baseline.summary.cases
+        cases = counted(manifest.planned // manifest.repeat, "case") if study.baseline.summary.partial else ""
+        labels = [counted(len(study.choices), "choice"), cases or counted(finished, "case")]
         kinds = dict.fromkeys(runs.kind_of(choice.run) for choice in study.choices)
         if any(choice.run.manifest.has_reuse for choice in study.choices):
             kinds[f"reuse: {counted(sum(c.summary.reused_calls for c in study.choices), 'call')} reused"] = (
@@ -49,7 +51,10 @@ class StudyPage(Page):
             )
         labels.append("goal: best" if study.goal == "best" else f"margin {study.margin_pct:g} points")
         return Header(
-            study.name, "sweep" if study.params[study.baseline] else "model study", [*labels, *kinds]
+            study.name,
+            "sweep" if study.params[study.baseline] else "model study",
+            [*labels, *kinds],
+            self._spend,
         )
 
     def conclusion(self) -> Banner:
@@ -78,6 +83,7 @@ class StudyPage(Page):
         return [
             display.study_notes(self.study),
             display.study_table(self.study),
+            display.choice_notes(self.study),
             scores.choice_table(self.study.scores),
         ]
 
@@ -89,7 +95,8 @@ class StudyPage(Page):
         return [chart for chart in (rates, frontier_chart(self.study), *param_charts(self.study)) if chart]
 
     def details(self, most_cases: int) -> Blocks:
-        return [display.study_answers(self.study), display.case_grid(self.study, most_cases)]
+        grid = display.case_grid(self.study, most_cases)
+        return [display.study_answers(self.study), grid, grid and display.grid_key(self.study)]
 
     def method(self) -> Facts:
         baseline = self.study.baseline

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -26,6 +26,7 @@ from orceval_nb.studies.design import Design, Grid
 from orceval_nb.studies.hypotheses import Searched
 from orceval_nb.studies.job import StudyJob, with_choice
 from orceval_nb.studies.progress import Progress, progress, shuffled
+from orceval_nb.studies.register import Register
 from orceval_nb.studies.search import FEWEST_CASES, Goal, check_goal, first_round
 from orceval_nb.studies.study import Study
 
@@ -82,6 +83,27 @@ class StoredStudy(Study):
         if self.status in ("running", "done"):
             return None
         return str(self.fault) if self.fault else super().reason
+
+    def rename(self, name: str) -> Self:
+        """Give every version of it another name. Its runs keep theirs."""
+        self._require_ended()
+        self.version, self.name = Register(self._context.store).rename(self.name, name)[self.version], name
+        self._analysed = None
+        return self
+
+    def delete(self) -> None:
+        """Remove this version and its runs for good. As for any run, a loss of evidence is logged."""
+        self._require_ended()
+        for run in reversed(self._context.store.runs(self._design.evaluation)):
+            self._context.delete_run(run.manifest.name, run.manifest.version)
+        Register(self._context.store).remove(self.name, self.version)
+
+    def _require_ended(self) -> None:
+        # Not by `done`, which needs a baseline that may have been deleted.
+        store = self._context.store
+        Register(store).get(self.name, self.version)
+        if self._lease.is_held or any(run.status == "running" for run in store.runs(self._design.evaluation)):
+            raise Error(f"{self.title} is still running. Wait for it, or cancel it.")
 
     def _restart(self, pool: Pool, target: object, evaluators: object) -> None:
         StudyJob(self._context, self._design, pool, (target, evaluators), self._resume_hint()).resume()
@@ -142,7 +164,7 @@ class PreparedStudy:
     def __repr__(self) -> str:
         return f"<A study {self.baseline.name!r} of {self.choices:,} choices, not started>"
 
-    def start(self, *, wait: bool = True, if_current: bool = False) -> Study:
+    def start(self, *, wait: bool = True, if_current: bool = False) -> StoredStudy:
         """Start it, as the next version of its name. With `if_current`, refuse it if it is out of date."""
         if if_current:
             self.baseline.require_current()
@@ -163,7 +185,7 @@ def start_study(
     goal: Goal = "cheapest",
     wait: bool = True,
     **settings: Any,
-) -> Study:
+) -> StoredStudy:
     """Start the next version of a study. `settings` are those of `Workspace.evaluate`."""
     grid = _checked_grid(context, models, params, margin_pct, search, goal)
 

@@ -9,13 +9,16 @@ import polars as pl
 from orceval_nb.core.errors import Error
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.values import ABSENT
+from orceval_nb.core.wording import joined, money
 from orceval_nb.results.display import Displayed
 from orceval_nb.results.run import Run
 from orceval_nb.running import replan
+from orceval_nb.running.accounts import Account
 from orceval_nb.running.pool import Budget
 from orceval_nb.running.work import Work, start
 from orceval_nb.store import StoredRun
 from orceval_nb.studies.analysis import StudyAnalysis
+from orceval_nb.studies.choices import labels_of, varied_models, varied_params
 from orceval_nb.studies.hypotheses import Searched
 from orceval_nb.studies.search import Goal
 from orceval_nb.targets import Flow
@@ -82,7 +85,8 @@ class Study(Work, Displayed):
         """Its content, from which its display and every report is made."""
         from orceval_nb.studies.page import StudyPage
 
-        return StudyPage(self.analysis)
+        is_limited = self.status != "done" or self.budget_usd is not None
+        return StudyPage(self.analysis, self.spend_in_words() if is_limited else "")
 
     @property
     def title(self) -> str:
@@ -96,6 +100,13 @@ class Study(Work, Displayed):
     def runs(self) -> list[Run]:
         """One run a choice, in the order of the table. A retry takes its run's place once it is done."""
         return [_with_most_rows(run) for run in self._runs()]
+
+    @property
+    def runs_by_choice(self) -> dict[str, Run]:
+        """Its runs under the names of their models and params. No row is read."""
+        runs = self.runs
+        stored = [run.stored for run in runs]
+        return dict(zip(labels_of(stored, varied_models(stored), varied_params(stored)), runs, strict=True))
 
     @property
     def analysis(self) -> StudyAnalysis:
@@ -166,11 +177,41 @@ class Study(Work, Displayed):
             raise Error(f"{self.title} recommends nothing to publish. {found}")
         return found.run.publish()
 
-    def retry_errors(self, *, budget_usd: Budget = ABSENT, wait: bool = True) -> Self:
-        """Try the errored rows of its finished runs again. The new versions take the old ones' places."""
+    @property
+    def budget_usd(self) -> float | None:
+        """The cap that it would go on under, if any."""
+        last = [*self._runs(), *self._unfinished()][-1]
+        account = Account.of(last.context.store, last.stored.manifest)
+        return account.file.read().caps.get(None, last.stored.state.budget_usd)
+
+    def spend_in_words(self) -> str:
+        """What it has spent and reserved, and its budget."""
+        return joined(super().spend_in_words(), f"budget {money(cap)}" if (cap := self.budget_usd) else "")
+
+    @property
+    def held_back(self) -> list[str]:
+        """The case of each errored row that may have written, and that `retry_errors` therefore leaves."""
+        live = (run for run in self.runs if run.live and run.status == "done")
+        return [case_id for run in live for case_id, _ in run.retriable.held_back]
+
+    def retry_errors(
+        self,
+        *,
+        outcome_unknown: bool = False,
+        budget_usd: Budget = ABSENT,
+        wait: bool = True,
+        warn: bool = True,
+    ) -> Self:
+        """Try the errored rows of its finished runs again. The new versions take the old ones' places.
+
+        Live rows that may have written are left, with a warning, unless `outcome_unknown` releases them.
+        """
         pool = self._pool(budget_usd)
         errored = [run for run in self._runs() if run.status == "done" and run.stored.totals.errors]
-        planned = {run: replan.plan_retry(run.context, run.stored, outcome_unknown=False) for run in errored}
+        planned = {
+            run: replan.plan_retry(run.context, run.stored, outcome_unknown=outcome_unknown, warn=warn)
+            for run in errored
+        }
         errored = [run for run in errored if planned[run]]
         plans = [(run.context, plan) for run, plan in planned.items() if plan]
 

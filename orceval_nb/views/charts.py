@@ -244,6 +244,10 @@ def difference_chart(comparison: "Comparison") -> Figure | None:
     )
 
 
+MOST_NAMED: Final = 4
+"""A study with more choices than this numbers them, since a chart or a grid has no room for their names."""
+
+
 class _StudyTables(Protocol):
     @property
     def table(self) -> pl.DataFrame: ...
@@ -252,9 +256,15 @@ class _StudyTables(Protocol):
     def frontier(self) -> pl.DataFrame: ...
 
 
+def _point_label(choice: dict[str, Any], role: str, choices: int) -> str:
+    """Its name, or where the names would cover each other its number."""
+    name = choice["choice"] if choices <= MOST_NAMED else str(choice["number"])
+    return _stacked(name if role == "candidate" else f"{name}, ({role})")
+
+
 def frontier_chart(study: _StudyTables) -> Figure | None:
     """Pass rate against cost, for the choices whose cost is known. A point's customdata is its choice."""
-    priced = study.table.drop_nulls(["cost_per_case_usd", "pass_pct"])
+    priced = study.table.with_row_index("number", 1).drop_nulls(["cost_per_case_usd", "pass_pct"])
     if priced.is_empty():
         return None
     edge = {
@@ -272,7 +282,7 @@ def frontier_chart(study: _StudyTables) -> Figure | None:
         "recommended": (~pl.col("baseline") & pl.col("recommended"), "star", "good"),
     }
     traces: list[dict[str, Any]] = [edge]
-    max_cost = max(priced["cost_per_case_usd"])
+    max_cost, most_cases = max(priced["cost_per_case_usd"]), max(study.table["cases"])
     for role, (which, symbol, tone) in roles.items():
         if not (choices := priced.filter(which).rows(named=True)):
             continue
@@ -281,19 +291,20 @@ def frontier_chart(study: _StudyTables) -> Figure | None:
         traces.append(
             {
                 "type": "scatter",
-                "mode": "markers+text" if len(priced) <= 6 else "markers",
+                "mode": "markers+text",
                 "name": role,
                 "x": costs,
                 "y": [each.pct for each in estimates],
                 "customdata": [each.name for each in estimates],
-                "text": [
-                    _stacked(each.name if role == "candidate" else f"{each.name}, ({role})")
-                    for each in estimates
-                ],
+                "text": [_point_label(choice, role, len(study.table)) for choice in choices],
                 "textposition": ["bottom left" if cost > max_cost / 2 else "bottom right" for cost in costs],
                 "cliponaxis": False,
                 "error_y": whiskers([(each.pct, each.interval) for each in estimates], COLOURS[tone]),
-                "marker": {"size": 15 if symbol == "star" else 10, "symbol": symbol, "color": COLOURS[tone]},
+                "marker": {
+                    "size": 15 if symbol == "star" else 10,
+                    "symbol": [symbol + "-open" * (choice["cases"] < most_cases) for choice in choices],
+                    "color": COLOURS[tone],
+                },
                 "hovertext": [
                     f"{label(each.name, 100)}<br>{_rate_text(each)}<br>{label(wording.money(cost))} a case"
                     for each, cost in zip(estimates, costs, strict=True)
@@ -305,6 +316,8 @@ def frontier_chart(study: _StudyTables) -> Figure | None:
     across = "Cost per case" + (
         f" · {counted(unpriced, 'choice')} of unknown cost left out" if unpriced else ""
     )
+    across += " · numbered as in the table" * (len(study.table) > MOST_NAMED)
+    across += " · hollow: fewer cases" * (min(priced["cases"]) < most_cases)
     return figure(
         "Quality against cost (frontier dotted)",
         traces,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
-from orceval_nb.analysis.observed import Observed, observed_in
+from orceval_nb.analysis.observed import Observed
 from orceval_nb.core.errors import Error
 from orceval_nb.core.overrides import Overrides
 from orceval_nb.core.values import ABSENT
@@ -100,7 +100,7 @@ class TargetForm(Stack):
         self._runs = {run.target_name: run for run in runs}
         self._workflows |= {_title(each): each for each in targets if isinstance(each, Workflow)}
         models = {model for target in targets for model in target.models().values()}
-        models.update(*(run.stored.manifest.overrides.model_names() for run in runs))
+        models.update(*(run.overrides.model_names() for run in runs))
         self.overrides.known_models = self.conversation.model.options = sorted(models)
         self.code.options = notebook_targets()
         self._offer()
@@ -148,7 +148,7 @@ class TargetForm(Stack):
         with self._fill():
             self.dry_run.fill(self._shown, anew=True)
             self.conversation.fill(given, anew=True)
-            self.overrides.copy(given, run.stored.manifest.overrides)
+            self.overrides.copy(given, run.overrides)
         self._edited()
 
     def was_run_by(self, run: "Run") -> bool:
@@ -243,10 +243,10 @@ class TargetForm(Stack):
 
     def _seen_of(self, target: Target | None) -> Observed:
         run = self._runs.get(target.name) if target else None
-        if run is None or run.target is None or run.status == "running":
+        if run is None or run.status == "running":
             return Observed([], [])
         if run not in self._observed:
-            self._observed[run] = observed_in(run.stored, run.target)
+            self._observed[run] = run.observed
         return self._observed[run]
 
     def _edited(self) -> None:

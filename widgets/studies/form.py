@@ -20,8 +20,7 @@ from ..launch.panel import LaunchPanel
 from ..launch.question import listing
 
 if TYPE_CHECKING:
-    from orceval_nb.studies.stored import PreparedStudy
-    from orceval_nb.studies.study import Study
+    from orceval_nb.studies.stored import PreparedStudy, StoredStudy
     from orceval_nb.workspace import Workspace
 
 _GOALS: Final = {"The cheapest that is no worse": "cheapest", "The best": "best"}
@@ -40,7 +39,7 @@ class StudyForm(LaunchPanel):
     name_title = "Study name"
     changes_title = ("Choices", "What is filled in is the baseline. Add what to try.")
 
-    def __init__(self, ws: "Workspace", on_started: Callable[["Study"], object]) -> None:
+    def __init__(self, ws: "Workspace", on_started: Callable[["StoredStudy"], object]) -> None:
         self._on_started = on_started
         self.others: dict[str | None, Widget] = {}
         self._swept_for: str | None = None
@@ -136,7 +135,7 @@ class StudyForm(LaunchPanel):
         )
         return listing(prepared.baseline, rows)
 
-    def started(self, study: "Study") -> None:
+    def started(self, study: "StoredStudy") -> None:
         """Hand the study over. Its name does not stay for the next."""
         self.name.value = ""
         self._on_started(study)

@@ -18,7 +18,7 @@ from ..launch.question import listing
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
-    from orceval_nb.studies.study import Study
+    from orceval_nb.studies.stored import StoredStudy
     from orceval_nb.workspace import Workspace
 
 _MOST_OFFERED: Final = 50
@@ -30,7 +30,7 @@ _ABOUT: Final = (
 class ImproveForm(Panel):
     """A form for `ws.improve`."""
 
-    def __init__(self, ws: "Workspace", on_started: Callable[["Study"], object]) -> None:
+    def __init__(self, ws: "Workspace", on_started: Callable[["StoredStudy"], object]) -> None:
         super().__init__(ws)
         self._on_started = on_started
         self._texts: dict[str, str] = {}
@@ -99,7 +99,7 @@ class ImproveForm(Panel):
             self.api_base.value.strip() or None,
         )
 
-        def begin(listed: PreparedRun) -> "Study":
+        def begin(listed: PreparedRun) -> "StoredStudy":
             listed.require_current()
             return self.ws.improve(
                 run, param=key, model=model, api_base=api_base, budget_usd=budget, proposals=most, wait=False

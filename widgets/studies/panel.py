@@ -1,100 +1,100 @@
-"""Model studies: start one, follow it, and read what it found."""
+"""Studies of models, parameters and prompts: start one, follow it, and read what it found."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 
-from orceval_nb.studies.display import case_grid, study_answers
-from orceval_nb.studies.study import Study
-from orceval_nb.views.blocks import Banner, Chips, Header
-from orceval_nb.views.charts import frontier_chart
+from orceval_nb.core.errors import Error
+from orceval_nb.studies.stored import StoredStudy
+from orceval_nb.views.blocks import Banner, Header
 
-from ..kit.chart import Chart
-from ..kit.clickable import Tabs
-from ..kit.controls import HStack, Html, Stack, dollars, empty_state, heading, offer, set_visible
+from ..kit.controls import HStack, Html, Stack, empty_state, heading, offer, set_visible
 from ..kit.export import Export
+from ..kit.naming import RenameDelete
+from ..kit.notice import message_of
 from ..kit.panel import Panel
-from ..kit.rendering import render
+from .controls import StudyControls
 from .form import StudyForm
+from .improve import ImproveForm
+from .results import StudyResults
 
 if TYPE_CHECKING:
-    from orceval_nb.targets import Flow
+    from orceval_nb.results.run import Run
     from orceval_nb.workspace import Workspace
 
-_FEW_CASES, _MOST_CASES = 12, 200
-_ABOUT: Final = "A study runs one dataset under several models, and finds the cheapest that is no worse."
+_ABOUT: Final = "A study runs one dataset under several models or settings, and recommends one."
 
 
 class StudiesPanel(Panel):
-    """Launch and read model studies. `study` is the one that is open."""
+    """Launch and read studies. `study` is the one that is open, and `form` and `improver` start one."""
 
     def __init__(self, ws: "Workspace") -> None:
         super().__init__(ws)
-        self.study: Study | None = None
+        self.study: StoredStudy | None = None
         self.form: StudyForm | None = None
-        self._key: tuple[str, int] | None = None
+        self.improver: ImproveForm | None = None
         self._listing = False
         self.choice = self.watch(ipywidgets.Dropdown(description="Study"), self._chosen)
-        self.budget = ipywidgets.Text(description="New budget", placeholder="New budget, $")
-        self._top, self._state, self._grid, self._answers = Html(), Html(classes="oe-grow"), Html(), Html()
-        self.chart = Chart(self.guarded(self._open_run))
-        self.run = ipywidgets.Dropdown(description="Choice").add_class("oe-grow")
-        runs = HStack(self.run, self.button("Open its run", lambda: self._open_run(self.run.value)))
-        self._cancel = self.button("Cancel", lambda: self._act("Stopping", self._open.cancel))
-        self._resume = self.button("Resume", self._ask_to_resume, "primary")
-        self._retry = self.button("Retry errors", lambda: self._again("retry_errors"))
-        self._more = self.button("Show more cases", lambda: self._show_grid(_MOST_CASES))
-        self._controls = HStack(self._state, self.budget, self._cancel, self._resume, self._retry)
+        self.controls, self.results = StudyControls(self, self._chosen), StudyResults(self)
+        self.budget, self.tabs, self.chart = self.controls.budget, self.results.tabs, self.results.chart
         self.export = Export(self, lambda path: self._open.report(path), lambda: f"{self._open.name} study")
-        self._title, self._table = (
-            Html(heading("Models", "Would a cheaper model do?"), classes="oe-grow"),
-            Html(classes="oe-choices"),
+        self.naming = RenameDelete(
+            self,
+            "study",
+            lambda: self._open.name,
+            rename=lambda _, name: self.visit(self._open.rename(name)),
+            delete=self._delete,
+            consequence="This version of it goes, with all of its runs. That cannot be undone.",
         )
-        self._tabs = {
-            "choices": Stack(self._table, self.chart, runs),
-            "cases": Stack(self._grid, self._more, classes="oe-grid"),
-            "questions": Stack(self._answers),
-        }
-        self.tabs = Tabs({name: name.capitalize() for name in self._tabs}, self._show_tab)
-        self._publish = HStack(
-            self.button("Publish", self._publish_choice, "primary", "Make it the flow's next version")
-        )
-        self._results = Stack(self._top, self._publish, self.tabs, *self._tabs.values())
-        self._show_tab("choices")
-        self._none = Html(
-            empty_state("No studies yet", _ABOUT, 'ws.study("cheaper?", flow, dataset, models=[...])')
-        )
+        self._title, self._fault = Html(classes="oe-grow"), Html()
+        self._none = Html(empty_state("No studies yet", _ABOUT))
         bar = HStack(
-            self._title,
+            Html(heading("Studies"), classes="oe-grow"),
             self.choice,
-            self.export,
+            self.button("Improve a prompt", self._improve),
             self.button("New study", self._new, "primary"),
             classes="oe-filters",
         )
-        self._overview, self._page = Stack(bar, self._none, self._controls, self._results), Stack()
+        self._one = Stack(
+            HStack(self._title, self.naming, self.export), self._fault, self.controls, self.results
+        )
+        self._overview, self._forms = Stack(bar, self._none, self._one), Stack()
+        back = HStack(self.button("← Studies", lambda: self._show_form(None), "quiet"), classes="oe-trail")
+        self._page = Stack(back, self._forms)
         self.body.show(self._overview, self._page)
+        self._show_form(None)
         self.guarded(self.refresh)()
 
     @property
-    def _open(self) -> Study:
+    def _open(self) -> StoredStudy:
         assert self.study is not None
         return self.study
 
     def refresh(self) -> None:
         """Read the studies again, and the open one's figures."""
         self._list()
-        self._chosen()
-        if self.form:
-            self.form.refresh()
+        if self._shown:
+            self._shown.refresh()
 
-    def visit(self, study: str | None = None, version: int | None = None, **_: Any) -> None:
-        """Open a study, by default the latest of its name."""
-        if study is not None:
-            self.ws.open_study(study, version)
-            self._list((study, version or self.ws.studies_pl.filter(study=study)["version"].max()))
-            self._show_form(False)
-            self._chosen()
+    def back_to_list(self) -> None:
+        """Open the latest study that is left, if any."""
+        self.study = None
+        self._list()
+
+    def visit(
+        self,
+        study: str | StoredStudy | None = None,
+        version: int | None = None,
+        improve: "Run | None" = None,
+        **_: Any,
+    ) -> None:
+        """Open a study, by default the latest of its name, or the form to `improve` a run's prompt."""
+        if improve is not None:
+            self._improve().visit(improve)
+        elif study is not None:
+            self.study = self.ws.open_study(study, version) if isinstance(study, str) else study
+            self._show_form(None)
+            self._list((self.study.name, self.study.version))
 
     def _list(self, chosen: object = None) -> None:
         keys = self.ws.studies_pl.reverse()["study", "version"].rows()
@@ -103,97 +103,59 @@ class StudiesPanel(Panel):
             offer(self.choice, {f"{name} v{version}": (name, version) for name, version in keys}, chosen)
         finally:
             self._listing = False
-        for part in (self.choice, self.export, self._controls, self._results):
-            set_visible(part, keys)
+        set_visible(self.choice, keys)
+        set_visible(self._one, keys)
         set_visible(self._none, not keys)
+        self._chosen()
 
     def _chosen(self) -> None:
-        if self._listing or self.choice.value is None:
+        if self._listing:
             return
-        if self.choice.value != self._key:
-            self.study, self._key = self.ws.open_study(*self.choice.value), self.choice.value
-            self.budget.value = ""
-            self._title.show(Header(self.study.name, f"v{self.choice.value[1]}"))
+        key = self.choice.value
+        if self.study is None or key != (self.study.name, self.study.version):
+            self.study = key and self.ws.open_study(*key)
         self.select(study=self.study)
         if self._draw():
             self.follow(self._draw)
 
     def _draw(self) -> bool:
-        study = self._open
-        status = study.status
-        running = status == "running"
-        errors = sum(run.totals.errors for run in study.runs) if status == "done" else 0
-        set_visible(self._controls, status != "done" or errors)
-        set_visible(self._cancel, running)
-        set_visible(self._resume, status in ("stopped", "interrupted"))
-        set_visible(self.budget, status == "stopped" and study.runs[0].settings["budget_usd"] is not None)
-        set_visible(self._retry, errors)
-        set_visible(self._results, not running)
-        if running:
-            self._state.show(render("editors.html", "study_progress", study.runs))
-            return True
-        if errors:
-            self._state.show(
-                Banner("warn", f"Rows that errored: {errors:,}", "They count against their choice.")
-            )
-        else:
-            self._state.show(Banner(status, f"This study is {status}", study.reason or ""))
-        analysis = study.analysis
-        page = study.page()
-        set_visible(self._publish, study.recommendation.run and study.runs[0].target_name)
-        self._top.show(Chips({"Study of": page.header().labels}), page.conclusion())
-        self._table.show(*page.figures())
-        self.chart.show(frontier_chart(analysis))
-        self._answers.show(study_answers(analysis))
-        offer(self.run, {choice.label: choice.label for choice in analysis.choices})
-        self._show_grid(_FEW_CASES)
-        return False
+        if (study := self.study) is None:
+            return False
+        self._title.show(Header(study.name, f"v{study.version}"))
+        self._fault.show()
+        for part in (self.controls, self.results, self.export):
+            set_visible(part, False)
+        try:
+            is_running = self.controls.draw(study)
+            if not is_running:
+                self.results.draw(study)
+        except Error as fault:  # Some of its runs were deleted.
+            self._fault.show(Banner("warn", "Its results cannot be shown", message_of(fault)))
+            return False
+        set_visible(self.results, not is_running)
+        set_visible(self.export, not is_running)
+        return is_running
 
-    def _show_grid(self, most: int) -> None:
-        grid = case_grid(self._open.analysis, most)
-        self._grid.show(grid or empty_state("Every choice passed every case that it ran"))
-        set_visible(self._more, grid and len(grid.rows) == most == _FEW_CASES)
-
-    def _show_tab(self, chosen: str) -> None:
-        for name, part in self._tabs.items():
-            set_visible(part, name == chosen)
-
-    def _open_run(self, label: str) -> None:
-        labels = [choice.label for choice in self._open.analysis.choices]
-        self.go("runs", run=self._open.runs[labels.index(label)])
-
-    def _act(self, label: str, work: Callable[[], object]) -> None:
-        self.start(label, work, lambda _: self._chosen())
-
-    def _publish_choice(self) -> None:
-        def told(flow: "Flow") -> None:
-            self.tell(
-                "good", f"Published {flow.name} v{flow.version}", "Run that version to take it to a gate."
-            )
-
-        self.start("Publishing", self._open.publish, told)
-
-    def _ask_to_resume(self) -> None:
-        budget = dollars(self.budget)
-        self._again("resume", **({} if budget is None else {"budget_usd": budget}))
-
-    def _again(self, verb: str, **settings: float) -> None:
-        study = self._open
-        self.confirm_if_live(
-            study.runs[0].live,
-            f"the rest of {study.name}",
-            lambda: self._act("Starting", lambda: getattr(study, verb)(wait=False, **settings)),
-        )
+    def _delete(self, _: str) -> None:
+        self._open.delete()
+        self.select()
+        self.back_to_list()
 
     def _new(self) -> None:
-        if self.form is None:
-            self.form = self.adopt(StudyForm(self.ws, self.guarded(lambda study: self.visit(study.name))))
-            self._page.show(
-                HStack(self.button("← Models", lambda: self._show_form(False), "quiet"), classes="oe-trail"),
-                self.form,
-            )
-        self._show_form(True)
+        self.form = self.form or self.adopt(StudyForm(self.ws, self.guarded(self.visit)))
+        self._show_form(self.form)
 
-    def _show_form(self, shown: bool) -> None:
+    def _improve(self) -> ImproveForm:
+        self.improver = self.improver or self.adopt(ImproveForm(self.ws, self.guarded(self.visit)))
+        self._show_form(self.improver)
+        return self.improver
+
+    def _show_form(self, shown: Panel | None) -> None:
+        if shown and shown in self._forms.children:
+            shown.refresh()
+        self._shown = shown
+        self._forms.show(self.form, self.improver)
+        for form in self._forms.children:
+            set_visible(form, form is shown)
         set_visible(self._page, shown)
         set_visible(self._overview, not shown)
