@@ -42,9 +42,11 @@ def embedded_ws(tmp_path):
 
 
 def pytest_collection_modifyitems(items):
-    # The longest files start first, so that no process is left to finish one alone.
+    # The longest files start first, so that no process is left to finish one alone. Those that mostly wait
+    # come next, while CI has other checks to run meanwhile.
     longest = ("test_whole_loop.py", "test_notebooks.py", "test_faults.py")
-    items.sort(key=lambda item: item.path.name not in longest)
+    waiting = ("test_worker.py", "test_cloud.py", "test_workflows.py", "test_ledger.py", "test_assistant.py")
+    items.sort(key=lambda item: (item.path.name not in longest, item.path.name not in waiting))
 
 
 @pytest.fixture(scope="session", autouse=True)
