@@ -10,7 +10,7 @@ from .kit.controls import Box, HStack, Html, Stack, Widget, heading, set_visible
 from .kit.panel import Panel
 from .kit.rendering import render
 
-_APP: Final = "def answer(question):\n    return my_app(question)"
+_APP: Final = "def answer(text):\n    return bot(text)"
 
 
 class Welcome(Stack):
@@ -53,7 +53,7 @@ class Welcome(Stack):
         sample = HStack(
             panel.button("Try the sample", self._try_sample),
             Html(
-                "60 support tickets, sorted by a stand-in model. It needs no key, and costs nothing.",
+                "60 support tickets, sorted by a stand-in model. It needs no key, and prices are made up.",
                 classes="oe-muted oe-grow",
             ),
         )

@@ -46,7 +46,7 @@ class AssistantPanel(Panel):
         # These change only once typing is over, since a half-typed name is no model.
         self.model = ipywidgets.Text(model or "", placeholder="openai/gpt-4o-mini", continuous_update=False)
         self.api_base = ipywidgets.Text(api_base or "", placeholder="The provider's", continuous_update=False)
-        self._provider, self._log = Html(), Stack(classes="oe-chat")
+        self._provider, self._log = Html(), Stack(classes="oe-answers")
         self._window = Stack(self._log, classes="oe-chat-window")
         self._empty = Html(empty_state("Ask about your results", "Every figure comes from the analysis."))
         self._composer = Composer(self.guarded(self.ask))

@@ -109,5 +109,4 @@ class Scoring(Stack):
             start()
 
     def _open(self, run: Run) -> None:
-        self._panel.announce(run)
         self._panel.go("runs", run=run)

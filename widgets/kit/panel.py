@@ -20,8 +20,6 @@ from .relay import STOP, Relay
 from .removed import removed
 
 if TYPE_CHECKING:
-    from orceval_nb.results.batch import Batch
-    from orceval_nb.results.run import Run
     from orceval_nb.workspace import Workspace
 
 P = ParamSpec("P")
@@ -121,11 +119,6 @@ class Panel(Stack):
         self._detour.show(self.button("← Back", self._come_back, "quiet"), panel)
         set_visible(self._detour, True)
         set_visible(self.body, False)
-
-    def announce(self, work: "Run | Batch") -> None:
-        """Have the dashboard, if there is one, keep this work in sight in its status banner."""
-        if self.parent is not None:
-            self.parent.announce(work)
 
     def build(self, place: str) -> "Panel":
         """A new panel for one of `PLACES`."""

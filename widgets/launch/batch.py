@@ -1,6 +1,6 @@
 """Running every dataset at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
 
 _COLUMNS: Final = (
-    Column("Dataset", "line", "24%"),
-    Column("Status", "nowrap", "1%"),
-    Column("Progress"),
+    Column("Dataset", "line", "36%"),
+    Column("", "line"),
     *(Column(title, "number", "1%") for title in ("Finished", "Passed", "Failed", "Errors")),
 )
+_PROBLEM: Final = "\n"
+"""Ends the key of the row that says what went wrong with a dataset."""
 _LISTED: Final = (Column("Dataset", "line", "24%"), Column("What will run"))
 
 
@@ -58,7 +59,9 @@ class BatchPanel(Panel):
         self._cancel = self.stop_button("Cancel all", lambda: self.batch and self.batch.cancel())
         self._hide = self.button("Hide", lambda: self.go("runs"), "quiet", "It goes on, in the list of work")
         title = heading("Run all", "Every dataset, as its latest evaluation ran or against its flow's draft.")
-        top = HStack(Html(title, classes="oe-grow"), self._hide, self._cancel, self.budget, *self._starters)
+        top = HStack(
+            Html(title, classes="oe-grow oe-titled"), self._hide, self._cancel, self.budget, *self._starters
+        )
         self._resuming = HStack(self._resume, self._lift)
         self._last = Stack(self._state, self._resuming, self.table)
         self._next_title = Html(render("runs.html", "part", "Next time", "What Run all would run now."))
@@ -98,7 +101,7 @@ class BatchPanel(Panel):
             text = wording.joined(line.spend, budget, line.text)
             self._state.show(None if running and self.parent else Banner(line.tone, line.title, text))
             lines = batch.table_pl.rows(named=True)
-            self.table.fill({each["dataset"]: _cells(each) for each in lines})
+            self.table.fill(dict(row for each in lines for row in _rows(each)))
             set_visible(self._resuming, not running and line.status != "done")
             set_visible(self._lift, budget)
             self.select(batch=batch)
@@ -159,7 +162,8 @@ class BatchPanel(Panel):
         else:
             self._begin(start)
 
-    def _open_run(self, dataset: str) -> None:
+    def _open_run(self, key: str) -> None:
+        dataset = key.removesuffix(_PROBLEM)
         self.table.select(None)
         if self.batch is not None and dataset in self.batch.runs:
             self.go("runs", run=self.batch.runs[dataset])
@@ -195,18 +199,25 @@ def _errors(name: str, run: "Run") -> str:
     return f"{name}: {counted(run.totals.errors, 'error')} of {run.title}, but no row that may have written"
 
 
-def _cells(line: dict[str, Any]) -> list[object]:
-    name, status = line["dataset"], line["status"]
-    error = clip(message_of(Error(line["error"])), 400) if line["error"] else ""
-    failure = render("runs.html", "failure", error, action("Retry", name, f"Retry {name}"))
-    if line["evaluation"] is None:
-        return [name, Pill(status, "did not start"), failure] if error else [name, Pill(status), ""]
-    counts = {status: line[column] for column, status in COUNTED.items()}
-    can_retry = line["errors"] and status in ("done", "error")
-    return [
-        render("runs.html", "two_lines", name, f"{line['evaluation']} v{line['version']}"),
-        Pill("error", "done, with errors") if can_retry and status == "done" else Pill(status),
-        failure if can_retry else error or render("runs.html", "bar", counts, line["planned"]),
-        f"{line['finished']:,} of {line['planned']:,}",
-        *(wording.count(line[column]) for column in ("passed", "failed", "errors")),
-    ]
+def _rows(line: dict[str, Any]) -> Iterator[tuple[str, list[object]]]:
+    """A dataset's row, and under it one as wide as the table for what went wrong."""
+    name, status, has_run = line["dataset"], line["status"], line["evaluation"] is not None
+    can_retry = status == "error" or (status == "done" and line["errors"])
+    if not has_run:
+        pill = Pill(status, "did not start" if can_retry else "")
+        yield name, [render("shell.html", "dataset", name, pill, "")]
+    else:
+        pill = Pill("error", "errors") if can_retry and status == "done" else Pill(status)
+        counts = {status: line[column] for column, status in COUNTED.items()}
+        cells: list[object] = [
+            render("shell.html", "dataset", name, pill, f"{line['evaluation']} v{line['version']}"),
+            render("runs.html", "bar", counts, line["planned"]),
+            f"{line['finished']:,} of {line['planned']:,}",
+        ]
+        yield name, [*cells, *(wording.count(line[each]) for each in ("passed", "failed", "errors"))]
+    if line["error"]:
+        retry = action("Retry", name, f"Retry {name}") if can_retry else ""
+        yield (
+            name + _PROBLEM,
+            [render("shell.html", "problem", clip(message_of(Error(line["error"])), 400), retry)],
+        )

@@ -69,8 +69,6 @@ class RunsPanel(Panel):
         if self._shown is not None:
             self._shown.guarded(self._shown.refresh)()
         elif self._list_runs():
-            for name, version in self._runs.filter(status="running", purpose="evaluation")[:, :2].rows():
-                self.announce(self.ws.run(name, version))
             self.follow(self._list_runs)
 
     def visit(self, run: "Run | None" = None, baseline: "Run | int | None" = None, **row: Any) -> None:

@@ -120,7 +120,6 @@ class RunPanel(Panel):
         """Show the run as it stands, and keep up with it while it goes on."""
         self._next_drawing = 0
         if self.selection and self._update():
-            self.announce(self.run)
             self.follow(self._update)
 
     def open_row(self, case_id: str, repeat: int | None = None) -> None:
