@@ -9,6 +9,7 @@ from orceval_nb.analysis.summary import summarize
 from orceval_nb.core import wording
 from orceval_nb.core.wording import counted
 from orceval_nb.views.marks import COLOURS, mark_of
+from orceval_nb.views.markup import short_id
 from orceval_nb.views.plotting import INK, RULE, Figure, figure, label
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def _callouts(rows: pl.DataFrame, written: Callable[[float], str]) -> tuple[list
         side = {"xanchor": "right", "ax": -8} if x > rows["x"][-1] / 2 else {"xanchor": "left", "ax": 8}
         place = {"x": x, "y": y, "ayref": "y", "ay": top * (1 - _LINE_SHARE * (line + 0.5))}
         arrow = {"arrowhead": 0, "arrowcolor": RULE, "arrowwidth": 1, "standoff": 5}
-        notes.append({"text": f"{label(case, 24)} · {label(written(y))}"} | place | side | arrow)
+        notes.append({"text": f"{label(short_id(case, 24))} · {label(written(y))}"} | place | side | arrow)
     return notes, top
 
 

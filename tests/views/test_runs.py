@@ -126,8 +126,12 @@ def test_the_trend_has_a_point_for_each_version(triage):
 
 
 def test_chart_labels_hold_no_tag_or_formula(hostile):
-    [note] = charts.row_chart(hostile[1].stored, "latency_ms").layout.annotations
-    assert note.text.startswith("&lt;b&gt;x&lt;/b&gt; &#36;a&#36;")
+    chart = charts.row_chart(hostile[1].stored, "latency_ms")
+    [note] = chart.layout.annotations
+    assert note.text == "&lt;b&gt;x&lt;/b&gt; …rror=alert(1)&gt; · 900 ms"
+    assert any(
+        text.startswith("&lt;b&gt;x&lt;/b&gt; &#36;a&#36;") for each in chart.data for text in each.hovertext
+    )
 
 
 @pytest.mark.parametrize("kind", ["run", "comparison", "study"])

@@ -81,8 +81,8 @@ class RowPanel(Panel):
     def show_row(self, run: "Run", case_id: str, repeat: int | None) -> None:
         """Show one repeat, by default the one that best shows what is wrong."""
         explanation = run.explain(case_id)
-        row, case = run.row(case_id, repeat or explanation.repeat), run.case(case_id)
-        grade = row.grade
+        row = run.row(case_id, repeat) if repeat and repeat != explanation.repeat else explanation.row
+        case, grade = run.case(case_id), row.grade
         explains = grade.status != "pass" and row.repeat == explanation.repeat
         self.detail.show(run.page(history=False).evidence(row, case, explanation if explains else None))
         self.calls.load([*row.trace.model_calls, *grade.model_calls])

@@ -10,6 +10,7 @@ from orceval_nb.analysis.compare.requests import outside_changes
 from orceval_nb.analysis.explain.causes import Diagnosis, Evidence, diagnose, last_same_pass
 from orceval_nb.analysis.explain.history import histories, records
 from orceval_nb.analysis.tool_calls import paired_calls
+from orceval_nb.core.errors import NotFound
 from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import ABSENT, shown
 from orceval_nb.core.verdict import Verdict
@@ -18,7 +19,7 @@ from orceval_nb.evaluators import Fields, Retrieval, differences, same
 if TYPE_CHECKING:
     from orceval_nb.cases.case import Case
     from orceval_nb.evaluators import Difference
-    from orceval_nb.store import StoredRun
+    from orceval_nb.store import Row, StoredRun
 
 _MOST_SHOWN: Final = 10
 
@@ -44,6 +45,7 @@ class Explanation:
     """The output against the case's expectation."""
     missing_calls: list[ToolCall]
     extra_calls: list[ToolCall]
+    row: "Row"
 
     def __repr__(self) -> str:
         lines = [
@@ -61,8 +63,10 @@ class Explanation:
 
 def explain(run: "StoredRun", case_id: str, earlier: Sequence["StoredRun"] = ()) -> Explanation:
     """Explain one case. `earlier` holds the evaluation's earlier versions, newest first."""
-    case_id = run.rows_of(case_id)[0].case_id
-    return explanations(run, [run.case(case_id)], earlier)[case_id]
+    case_id = str(case_id)
+    if not (found := explanations(run, [run.case(case_id)], earlier)):
+        raise NotFound(f"{run.label} has no row of the case {case_id!r}.")
+    return found[case_id]
 
 
 def explanations(
@@ -87,6 +91,7 @@ def _explanation_of(evidence: Evidence) -> Explanation:
         evidence.failing,
         differences(grade.actual_output, case.expected) if is_compared else [],
         *_mismatched_calls(evidence),
+        evidence.row,
     )
 
 
