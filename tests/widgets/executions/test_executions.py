@@ -157,12 +157,12 @@ def test_a_wrong_payment_becomes_a_test_that_the_fixed_workflow_passes_dry(ws, p
     dashboard.press("Save case").press("Run the dataset").press("Run dry")
     [run] = ws.list_runs(dataset="payouts")
     if answered_in == "editor":
-        assert run.summary.errors == 1
+        assert run.wait().summary.errors == 1
         dashboard.go("datasets", dataset="payouts", case_id=run.rows["case_id"][0])
         answer(dashboard.panel.editor.recorded)
         dashboard.press("Save case")
         run = run.again()
-    assert (run.summary.passed, run.target_name, SHOP["paid"]) == (1, "Payout", [80])
+    assert (run.wait().summary.passed, run.target_name, SHOP["paid"]) == (1, "Payout", [80])
     dashboard.close()
 
 
@@ -182,7 +182,8 @@ def test_an_id_that_failed_and_then_completed_has_two_lines_and_both_are_graded(
     panel.press("← Executions").press("Grade…").scoring.evaluators.pick("paid")
     panel.scoring.which.label = "All that match the query"
     panel.press("Grade")
-    assert (ws.run("production").summary.total, ws.run("production").summary.passed) == (2, 1)
+    summary = ws.run("production").wait().summary
+    assert (summary.total, summary.passed) == (2, 1)
 
 
 def test_going_back_keeps_a_capture_and_a_second_one_replaces_its_case_if_agreed(ws, panel):
@@ -206,4 +207,4 @@ def test_a_trace_file_is_listed_and_a_judge_grades_it_once_agreed(ws, model_serv
     assert not model_server.requests
     panel.answer(True)
     assert "production" in panel.wait().text
-    assert ws.run("production").summary.passed == 1
+    assert ws.run("production").wait().summary.passed == 1
