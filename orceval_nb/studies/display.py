@@ -55,7 +55,7 @@ def study_table(study: StudyAnalysis) -> Table:
             Pill(choice[test]) if choice[test] else wording.DASH,
             *(written(choice[name]) for name, (_, written) in measures.items()),
             wording.or_unknown(wording.money, choice[cost]),
-            wording.money(choice["cost_per_pass_usd"]),
+            *[wording.money(choice["cost_per_pass_usd"])] * is_even,
         )
         for name, choice in zip(_numbered(study), table.iter_rows(named=True), strict=True)
     ]
@@ -64,7 +64,7 @@ def study_table(study: StudyAnalysis) -> Table:
         test.replace("_", " ").capitalize(),
         *(title for title, _ in measures.values()),
         cost_title,
-        "Cost per pass",
+        *["Cost per pass"] * is_even,
     )
     return Table("", columns, rows, styles=("wrap", "number", "number", "nowrap", *["number"] * 8))
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import pkgutil
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import ipywidgets
 from pydantic.fields import FieldInfo
 
-from orceval_nb.core.errors import Error, describe
+from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT, as_text
 from orceval_nb.evaluators import KINDS, Equals, Evaluator, Judge
 from orceval_nb.evaluators.kinds import Unloaded
 from orceval_nb.evaluators.rubrics import RUBRICS
 from orceval_nb.functions import Function
+from orceval_nb.functions.lookup import named
 from orceval_nb.views.blocks import Banner
 
 from ..kit.cards import CardKind, Cards
@@ -250,10 +250,7 @@ def _function_input(function: Any, on_change: OnChange) -> Input:
     def parse(text: str) -> Any:
         if not (name := text.strip()):
             return ABSENT
-        try:
-            found = pkgutil.resolve_name(name if ":" in name else f"__main__:{name}")
-        except (ImportError, AttributeError, ValueError) as fault:
-            raise Error(f"There is no function {name!r} ({describe(fault)}). Run its cell first.") from None
+        found = named(name)
         return getattr(found, "function", found) if isinstance(found, Evaluator) else found
 
     name = "" if function is ABSENT else f"{function.module}:{function.qualname}".removeprefix("__main__:")

@@ -194,7 +194,7 @@ class GatesPanel(Panel):
                 set_visible(self._explainer, result.needs_only_reason)
                 set_visible(self._forcer, not result.needs_only_reason)
                 runs = reversed(self.ws.list_runs(target=self._flow, side_runs=True))
-                offer(self.run_to_set_aside, {run.title: run for run in runs})
+                offer(self.run_to_set_aside, {run.title: run for run in runs if not run.overrides.in_use})
                 set_visible(self._setting_aside, self.run_to_set_aside.options)
 
         self.start("Checking", lambda: self.ws.gates.check(*chosen), show)

@@ -8,7 +8,7 @@ import ipywidgets
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT
 
-from .controls import Box, HStack, Stack, field, offer, set_visible
+from .controls import Box, Stack, field, offer, set_visible
 from .inputs import Input, OnChange
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _NOTHING: Final = ("nothing", "")
 _ANOTHER: Final = ("another", "")
 
 
-class NamedValues(Stack):
+class NamedValues(Box):
     """A menu that adds an input for one of the offered names, or for a typed one. `inputs` has them by name.
 
     `make(name, value, on_change)` gives the input, and `invitation` heads the menu.
@@ -37,12 +37,10 @@ class NamedValues(Stack):
         self._rows: dict[str, Box] = {}
         self.inputs: dict[str, Input] = {}
         self.menu, self.name = ipywidgets.Dropdown(), ipywidgets.Text()
-        self._naming = HStack(
-            field("Its name", self.name), panel.button("Add", self._add_typed), classes="oe-end"
-        )
-        self.adding = Box(field(label, self.menu), self._naming, classes="oe-pair")
-        self._list = Box(classes="oe-pair")
-        super().__init__(self.adding, self._list)
+        self._naming = Stack(field("Its name", self.name), panel.button("Add", self._add_typed))
+        self.adding = Stack(field(label, self.menu), self._naming)
+        self._list = Stack()
+        super().__init__(self.adding, self._list, classes="oe-step")
         self._draw()
         panel.watch(self.menu, self._picked)
 

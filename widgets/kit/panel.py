@@ -33,7 +33,7 @@ PLACES: Final = {
     "datasets": ("Datasets", "DatasetsPanel"),
     "evaluators": ("Evaluators", "EvaluatorsPanel"),
     "executions": ("Executions", "ExecutionsPanel"),
-    "studies": ("Models", "StudiesPanel"),
+    "studies": ("Studies", "StudiesPanel"),
     "gates": ("Gates", "GatesPanel"),
     "assistant": ("Assistant", "AssistantPanel"),
 }

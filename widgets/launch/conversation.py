@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _MODES: Final = {
     "One input": "single",
     "A scripted conversation": "script",
-    "A conversation with a simulated user": "user",
+    "A simulated user's chat": "user",
 }
 _TURNS: Final = Chat.model_fields["max_turns"].default
 

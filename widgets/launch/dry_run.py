@@ -23,7 +23,7 @@ class DryRunForm(Stack):
         self._filled: object = None
         self.readonly = panel.watch(ipywidgets.Text(), on_change)
         self.samples = NamedValues(panel, "Sample answers", "Add a sample for…", _sample_input, on_change)
-        hint = "Only these really run. The rest answer from the case's recorded calls, or else from a sample."
+        hint = "With commas between. Only these run: the rest answer from recorded calls, or else a sample."
         super().__init__(field("Tools or activities that change nothing", self.readonly, hint), self.samples)
 
     def fill(self, target: Target | None, *, anew: bool = False) -> None:
@@ -37,7 +37,7 @@ class DryRunForm(Stack):
 
     def suggest(self, tools: Sequence[str]) -> None:
         """Offer the tools that it has been seen to call."""
-        self.readonly.placeholder = f"Such as {', '.join(tools[:5])}" if tools else "Such as look_up, search"
+        self.readonly.placeholder = f"None. It has called {', '.join(tools[:5])}" if tools else "None"
         self.samples.suggest(dict.fromkeys(tools, ABSENT))
 
     def applied(self, target: Target) -> Target:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Final
 
 from orceval_nb.core.errors import Error, listed
-from orceval_nb.core.secrets import scrub
 from orceval_nb.core.values import Json, clip
 from orceval_nb.views.blocks import Pill
 
 from ..kit.controls import HStack, Html, set_visible
+from ..kit.notice import message_of
 from ..kit.panel import Panel
 from ..kit.rendering import render
 
@@ -84,4 +84,4 @@ def _modules_in(spec: Json) -> Iterator[str]:
 
 
 def _refusal(fault: Error) -> object:
-    return render("runs.html", "refusal", Pill("warn", "Not ready"), scrub(clip(str(fault), 500)))
+    return render("runs.html", "refusal", Pill("warn", "Not ready"), clip(message_of(fault), 500))

@@ -150,6 +150,7 @@ class LaunchPanel(Panel):
         """Offer the flows, datasets and evaluators that the workspace has now."""
         self._runs = executed = self.ws.runs_pl.filter(purpose="evaluation").drop_nulls("target")
         latest = executed.unique(["evaluation", "target", "dataset"], keep="last", maintain_order=True)
+        self._named = self._named if self._named and self._named.exists else None
         self._latest = [self.ws.run(*key) for key in latest["evaluation", "version"].rows()]
         datasets = self.ws.datasets.search()
         self._sizes = {each.name: each.enabled_count for each in datasets}
@@ -340,7 +341,8 @@ class LaunchPanel(Panel):
 
     def launch(self, live: bool) -> None:
         """Start what the form describes. The user is asked first if it is live, or is not what was shown."""
-        if self._last and self._last[1].status == "running" and self._last[0] == self.request(live):
+        is_going = self._last and self._last[1] in self.ws.work and not self._last[1].done
+        if self._last and is_going and self._last[0] == self.request(live):
             self.started(self._last[1])
             return
         if is_stale := self._is_out_of_date():

@@ -26,7 +26,7 @@ class StudyControls(Stack):
     def __init__(self, panel: Panel, on_change: Callable[[], object]) -> None:
         self._panel, self._on_change = panel, on_change
         self._finished_before: int | None = None
-        self.budget = ipywidgets.Text(description="New budget", placeholder="New budget, $")
+        self.budget = ipywidgets.Text(description="New budget", placeholder="Budget, $")
         self.unlimited = ipywidgets.Checkbox(description="No budget", indent=False)
         panel.watch(self.unlimited, lambda: setattr(self.budget, "disabled", self.unlimited.value))
         self._state, self._limit = Html(), HStack(self.budget.add_class("oe-short"), self.unlimited)

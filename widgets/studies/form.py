@@ -160,4 +160,5 @@ def _values_input(name: str, now: Json, on_change: OnChange) -> Input:
     is_long = is_text and ("\n" in first or name.endswith((".prompt", ".system")))
     control = ipywidgets.Textarea(first + ("\n---\n" if is_long else "\n"), rows=8 if is_long else 4)
     hint = f"{'With a line of --- between them' if is_long else 'One a line'}. The first is the baseline's."
+    hint += " null leaves it unset." * (now is None)
     return Input(f"Values of {name}", control, [now], on_change, parse, hint)

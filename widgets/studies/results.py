@@ -9,10 +9,11 @@ from orceval_nb.studies.display import case_grid, grid_key, study_answers
 from orceval_nb.targets import Flow
 from orceval_nb.views.blocks import Chips
 from orceval_nb.views.charts import frontier_chart
+from orceval_nb.views.pages.opening import Opening, without_python
 
 from ..kit.chart import Chart
 from ..kit.clickable import Tabs
-from ..kit.controls import Box, HStack, Html, Stack, empty_state, offer, set_visible
+from ..kit.controls import HStack, Html, Stack, empty_state, offer, set_visible
 from ..kit.notice import WayOn
 from ..kit.panel import Panel
 
@@ -35,7 +36,7 @@ class StudyResults(Stack):
         self._panel = panel
         self._runs: dict[str, Run] = {}
         self._top, self._table, self._grid, self._answers = Html(), Html(classes="oe-choices"), Html(), Html()
-        self.chart, self.sweeps = Chart(panel.guarded(self._open_run)), Box(classes="oe-pair")
+        self.chart, self.sweeps = Chart(panel.guarded(self._open_run)), Stack()
         self.run = ipywidgets.Dropdown(description="Choice").add_class("oe-grow")
         runs = HStack(self.run, panel.button("Open its run", lambda: self._open_run(self.run.value)))
         self._more = panel.button("Show more cases", lambda: self._show_grid(_MOST_CASES))
@@ -58,12 +59,13 @@ class StudyResults(Stack):
         self._runs = {choice.label: run for choice, run in zip(analysis.choices, study.runs, strict=True)}
         self._recommended = run = study.recommendation.run
         set_visible(self._publish, run and isinstance(run.target, Flow))
-        header = page.header()
+        opening = Opening(page)
+        header = opening.header
         labels = [*header.labels, *filter(None, [header.aside])]
-        self._top.show(Chips({header.subtitle.capitalize(): labels}), page.conclusion())
-        self._table.show(*page.figures())
+        self._top.show(Chips({header.subtitle.capitalize(): labels}), *opening.banners)
+        self._table.show(*opening.figures)
         self.chart.show(frontier_chart(analysis))
-        self._answers.show(study_answers(analysis))
+        self._answers.show(*without_python([study_answers(analysis)]))
         offer(self.run, {label: label for label in self._runs})
         self._show_grid(_FEW_CASES)
         self.sweeps.show()
