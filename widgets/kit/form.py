@@ -12,7 +12,6 @@ from orceval_nb.core.values import ABSENT, to_json
 
 from .controls import number_in
 from .inputs import Input, OnChange, ValueInput, choice
-from .scores import ScoresInput
 
 _PLACEHOLDERS: Final = {
     "expected": "What each case expects",
@@ -59,8 +58,6 @@ def _made(name: str, label: str, field: FieldInfo, value: Any, on_change: OnChan
     if kind == list[str]:
         lines = ipywidgets.Textarea("" if is_unset else "\n".join(value), rows=2, placeholder="One a line")
         return Input(label, lines, value, on_change, _lines, hint)
-    if name == "min_scores":
-        return ScoresInput(label, value, on_change)
     modes = ["none"] * (not field.is_required()) + ["text"] * (kind is Any) + ["json"]
     shown = value if value is ABSENT else to_json(value, label)
     return ValueInput(label, shown, on_change, modes=modes, placeholder=_PLACEHOLDERS.get(name, hint))
@@ -77,7 +74,7 @@ def in_order(inputs: Iterable[Input]) -> list[Input]:
         inputs,
         key=lambda each: (
             isinstance(each.control, ipywidgets.Checkbox),
-            isinstance(each, ValueInput | ScoresInput),
+            isinstance(each, ValueInput),
         ),
     )
 

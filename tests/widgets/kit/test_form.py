@@ -35,16 +35,3 @@ def test_a_refused_setting_is_named_by_its_label(typed, shown):
     with pytest.raises(oe.Error) as refusal:
         gate_of(**typed)
     assert message_of(refusal.value) == shown
-
-
-def test_lowest_scores_are_typed_as_lines_of_a_name_and_a_number():
-    scores = form_of(min_scores={"recall": 0.8})["min_scores"]
-    assert (scores.read(), scores.edited) == ({"recall": 0.8}, False)
-    scores.lines[1][0].value = "precision"
-    with pytest.raises(oe.Error, match="'precision' needs both a name and a number"):
-        scores.read()
-    scores.lines[1][1].value = "0.5"
-    assert (scores.read(), len(scores.lines)) == ({"recall": 0.8, "precision": 0.5}, 3)
-    for box in (*scores.lines[0], *scores.lines[1]):
-        box.value = ""
-    assert scores.read() is ABSENT

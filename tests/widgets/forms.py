@@ -1,0 +1,168 @@
+"""Every form of the workbench: how to open it, what to type in it, and what must then be stored."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import orceval_nb as oe
+from tests.traces.make_files import FILES
+
+SETUP = f"""
+import pathlib, threading
+
+free = threading.Event()
+free.set()
+ignore = oe.track
+
+def echo(input, prompt="Say it back."):
+    free.wait()
+    return input
+
+def stopped(start):
+    free.clear()
+    work = start()
+    threading.Timer(0.2, free.set).start()
+    work.cancel()
+    free.wait()
+    return work
+
+def go(place, *buttons, **what):
+    board.go(place, **what)
+    for label in buttons:
+        board.wait().press(label)
+    return board.wait().panel
+
+spans = pathlib.Path({str(FILES / "genai_openai.jsonl")!r}).read_bytes()
+words = ws.datasets.add("words", [oe.Case("a", "a", id="right"), oe.Case("b", "c", id="wrong")])
+ws.flows.publish(echo)
+first = ws.evaluate("first", ws.flows.get("echo", 1), words)
+board = ws.dashboard()
+"""
+
+
+class Form(NamedTuple):
+    """`opening` runs in the kernel. `typed` is by label, and is a pair for a choice or True for a tick."""
+
+    opening: str
+    typed: dict
+    button: str
+    stored: Callable
+    expected: object
+    yes: str | None = None
+
+
+def settings(run, *names):
+    return [run.settings[name] for name in names]
+
+
+FORMS = {
+    "new dataset": Form(
+        "go('datasets', 'New dataset')",
+        {"Name": "billing", "Description": "Questions on bills"},
+        "Create dataset",
+        lambda ws: ws.datasets["billing"].description,
+        "Questions on bills",
+    ),
+    "case": Form(
+        "go('datasets', 'Add a case', dataset='billing')",
+        {"Case id": "twice", "Input": "billing question", "Expected output": "a refund", "Tags": "edge, vat"},
+        "Save case",
+        lambda ws: [(case.id, case.input, case.expected, list(case.tags)) for case in ws.datasets["billing"]],
+        [("twice", "billing question", "a refund", ["edge", "vat"])],
+    ),
+    "dataset's details": Form(
+        "go('datasets', '← billing', 'Edit details')",
+        {"Description": "Bills and refunds", "Flow": ("None", "echo")},
+        "Save details",
+        lambda ws: (ws.datasets["billing"].description, ws.datasets["billing"].flow),
+        ("Bills and refunds", "echo"),
+    ),
+    "rename": Form(
+        "go('datasets', 'Rename')",
+        {"New name": "invoices"},
+        "Save name",
+        lambda ws: sorted(ws.datasets.names()),
+        ["invoices", "words"],
+    ),
+    "evaluator": Form(
+        "go('evaluators').form.kind.control.label = 'Regex'",
+        {"Name": "order-id", "Pattern": "^ORD-[0-9]{5}$", "Negate": True},
+        "Save evaluator",
+        lambda ws: ws.evaluators["order-id"],
+        oe.Regex("^ORD-[0-9]{5}$", negate=True),
+    ),
+    "capture": Form(
+        "go('executions', 'Save as test case', workflow_id=first.rows_pl['workflow_id'][0])",
+        {"Dataset": ("invoices", "words"), "Case id": "captured", "Expected output": "as corrected"},
+        "Save case",
+        lambda ws: ws.datasets["words"]["captured"].expected,
+        "as corrected",
+    ),
+    "grading": Form(
+        "panel = go('executions', '← Executions'); panel.source.label = 'In a trace file…'\n"
+        "panel.wait().file.receive('spans.jsonl', spans)\n"
+        "panel.wait().press('Grade…').scoring.evaluators.pick('order-id')",
+        {"Name of the run": "last night", "Judges' budget (USD)": "$1.25"},
+        "Grade",
+        lambda ws: settings(ws.run("last night"), "budget_usd"),
+        [1.25],
+    ),
+    "launch": Form(
+        "go('launch', run=first)",
+        {"Evaluation name": "typed", "Output to grade": "{{input}}", "Budget, $": "$2.50", "Repeat": ("3", "2")},
+        "Run dry",
+        lambda ws: settings(ws.run("typed"), "output", "budget_usd", "repeat"),
+        ["{{input}}", 2.5, 2],
+    ),
+    "resume": Form(
+        "cut = stopped(lambda: ws.evaluate('cut', echo, words, budget_usd=1, concurrency=1, wait=False))\n"
+        "go('runs', run=cut)",
+        {"New budget": "12.75"},
+        "Resume",
+        lambda ws: (ws.run("cut").status, *settings(ws.run("cut"), "budget_usd")),
+        ("done", 12.75),
+    ),
+    "set aside": Form(
+        "go('runs', 'Manage', run=cut)",
+        {"Reason": "the index was down"},
+        "Set aside",
+        lambda ws: ws.run("cut").reason_set_aside,
+        "the index was down",
+        yes="Yes, set aside",
+    ),
+    "review": Form(
+        "go('runs', 'Review', run=first)",
+        {"Reviewer": "Ada Byron"},
+        "✓ Pass (P)",
+        lambda ws: ws.run("first").labels_pl["reviewer"].to_list(),
+        ["Ada Byron"],
+    ),
+    "gate": Form(
+        "go('gates', 'Set a gate', flow='echo')",
+        {"Environment": "canary", "Evaluation": ("typed", "first"), "Lowest pass rate (%)": "95%"},
+        "Save gate",
+        lambda ws: ws.gates.get("echo", "canary"),
+        [oe.Gate("first", min_pass_pct=95)],
+    ),
+    "promotion": Form(
+        "go('gates', 'Check')",
+        {"Reason": "a hotfix for the outage"},
+        "Force promotion",
+        lambda ws: ws.gates.log_pl["reason"].drop_nulls().to_list()[-1],
+        "a hotfix for the outage",
+        yes="Force it",
+    ),
+    "study": Form(
+        "go('studies', 'New study').form.visit(run=first); board.panel.form.sweep.add('prompt')",
+        {"Study name": "wordings", "prompt": "Say it.\nRepeat it.", "Margin (points)": "12.5"},
+        "Run dry",
+        lambda ws: (ws.open_study("wordings").margin_pct, len(ws.open_study("wordings").runs)),
+        (12.5, 2),
+    ),
+    "run all": Form(
+        "go('batch')",
+        {"Budget": "$7.25"},
+        "Run all dry",
+        lambda ws: ws.last_batch.budget_usd,
+        7.25,
+    ),
+}
