@@ -20,6 +20,12 @@ QUIET = {
     "@jupyterlab/notebook-extension:tracker": {"windowingMode": "none"},
 }
 
+_EXECUTE = """(code) => new Promise((resolve) => {
+    const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code });
+    future.onIOPub = ({ content }) => content.text?.includes("asleep") && resolve();
+    future.done.then(({ content }) => resolve(content.traceback?.join("\\n")));
+})"""
+
 
 class Server(NamedTuple):
     url: str
@@ -106,6 +112,21 @@ class Lab:
         )
         self.command("notebook:run-all-cells")
         return self.output
+
+    def execute(self, code):
+        """Run more code in the kernel, after all that the page has sent."""
+        assert self.page.evaluate(_EXECUTE, code) is None
+
+    @contextlib.contextmanager
+    def busy(self, code, meanwhile="pass"):
+        """Run `code`, and then keep the kernel asleep in that cell, doing `meanwhile` ten times a second."""
+        awake = self.server.root / secrets.token_hex(4)
+        sleep = f"while not os.path.exists({str(awake)!r}):\n    time.sleep(0.1); {meanwhile}"
+        self.execute(f"{code}\nimport os, time\nprint('asleep', flush=True)\n{sleep}")
+        try:
+            yield
+        finally:
+            awake.touch()
 
     @property
     def output(self):

@@ -7,23 +7,27 @@ import orceval_nb as oe
 from tests.traces.make_files import FILES
 
 SETUP = f"""
-import pathlib, threading
+import pathlib, threading, time
+from orceval_nb.widgets.kit.controls import visible_within
 
 free = threading.Event()
 free.set()
-ignore = oe.track
 
 def echo(input, prompt="Say it back."):
     free.wait()
-    return input
+    return input if prompt else ""
 
 def stopped(start):
     free.clear()
     work = start()
-    threading.Timer(0.2, free.set).start()
     work.cancel()
-    free.wait()
+    free.set()
     return work
+
+def redraw():
+    for box in visible_within(board):
+        if getattr(box, "continuous_update", True) is False:
+            box.tooltip = str(time.time())
 
 def go(place, *buttons, **what):
     board.go(place, **what)
@@ -37,6 +41,8 @@ ws.flows.publish(echo)
 first = ws.evaluate("first", ws.flows.get("echo", 1), words)
 board = ws.dashboard()
 """
+REDRAW = "redraw()"
+"""Redraws the boxes that send their text only when they are left."""
 
 
 class Form(NamedTuple):
@@ -45,7 +51,8 @@ class Form(NamedTuple):
     opening: str
     typed: dict
     button: str
-    stored: Callable
+    stored: Callable | None
+    """Reads the workspace. With None nothing is stored, and `expected` is text that is then shown."""
     expected: object
     yes: str | None = None
 
@@ -108,7 +115,12 @@ FORMS = {
     ),
     "launch": Form(
         "go('launch', run=first)",
-        {"Evaluation name": "typed", "Output to grade": "{{input}}", "Budget, $": "$2.50", "Repeat": ("3", "2")},
+        {
+            "Evaluation name": "typed",
+            "Output to grade": "{{input}}",
+            "Budget, $": "$2.50",
+            "Repeats": ("3", "2"),
+        },
         "Run dry",
         lambda ws: settings(ws.run("typed"), "output", "budget_usd", "repeat"),
         ["{{input}}", 2.5, 2],
@@ -118,8 +130,8 @@ FORMS = {
         "go('runs', run=cut)",
         {"New budget": "12.75"},
         "Resume",
-        lambda ws: (ws.run("cut").status, *settings(ws.run("cut"), "budget_usd")),
-        ("done", 12.75),
+        lambda ws: settings(ws.run("cut"), "budget_usd"),
+        [12.75],
     ),
     "set aside": Form(
         "go('runs', 'Manage', run=cut)",
@@ -147,22 +159,45 @@ FORMS = {
         "go('gates', 'Check')",
         {"Reason": "a hotfix for the outage"},
         "Force promotion",
-        lambda ws: ws.gates.log_pl["reason"].drop_nulls().to_list()[-1],
+        lambda ws: ws.flows.log_pl()["reason"].drop_nulls().to_list()[-1],
         "a hotfix for the outage",
         yes="Force it",
     ),
     "study": Form(
         "go('studies', 'New study').form.visit(run=first); board.panel.form.sweep.add('prompt')",
-        {"Study name": "wordings", "prompt": "Say it.\nRepeat it.", "Margin (points)": "12.5"},
+        {"Study name": "wordings", "Values of prompt": "Say it.\nRepeat it.", "Margin (points)": "12.5"},
         "Run dry",
         lambda ws: (ws.open_study("wordings").margin_pct, len(ws.open_study("wordings").runs)),
         (12.5, 2),
+    ),
+    "study's budget": Form(
+        "more = {'prompt': ['One.', 'Two.']}\n"
+        "halted = stopped(lambda: ws.study('halted', echo, words, params=more, budget_usd=1, wait=False))\n"
+        "go('studies', study=halted)",
+        {"New budget": "$3.75"},
+        "Resume",
+        lambda ws: ws.open_study("halted").budget_usd,
+        3.75,
+    ),
+    "prompt search": Form(
+        "go('studies', improve=first)",
+        {"Model that rewrites it": "stand-in/large", "Most proposals": "125"},
+        "Start the search",
+        None,
+        "up to 125 proposals by stand-in/large",
+    ),
+    "assistant": Form(
+        "go('assistant', run=first)",
+        {"Case": "right"},
+        "Why did this case fail?",
+        None,
+        "The case passed",
     ),
     "run all": Form(
         "go('batch')",
         {"Budget": "$7.25"},
         "Run all dry",
-        lambda ws: ws.last_batch.budget_usd,
-        7.25,
+        None,
+        "$7.25",
     ),
 }

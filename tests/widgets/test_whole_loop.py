@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 import orceval_nb as oe
 from orceval_nb.widgets.kit.panel import PLACES
 from tests.waiting import until
+from tests.widgets.forms import FORMS, REDRAW, SETUP
 
 expect.set_options(timeout=90_000)
 
@@ -89,3 +90,39 @@ def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_ad
     until(lambda: "widget-view" in lab.notebook.read_text())
     assert lab.notebook.stat().st_size < 10_000
     assert len(large_messages) == 2, "plotly.js and the report, once each"
+
+
+def enter(box, typed):
+    """Make several edits, since ipywidgets sends the first at once and holds back the rest."""
+    if typed is True:
+        for _ in range(3):
+            box.click()
+    elif isinstance(typed, tuple):
+        for label in typed:
+            box.select_option(label=label)
+    else:
+        box.fill(typed[:-2])
+        box.press_sequentially(typed[-2:])
+
+
+@pytest.mark.timeout(600)
+def test_every_form_takes_what_was_typed_while_a_cell_slept(lab, ws, temporal_address):
+    opened = f"ws = oe.Workspace({str(ws.path)!r}, {temporal_address!r})"
+    panel = lab.run(f"import orceval_nb as oe\n{opened}\n{SETUP}\nboard")
+    panel.locator(".oe-top").get_by_role("tab").first.wait_for()
+
+    def press(label):
+        panel.get_by_text(label, exact=True).and_(lab.page.locator("button:visible")).first.click()
+
+    for name, form in FORMS.items():
+        with lab.busy(form.opening, REDRAW):
+            for label, typed in form.typed.items():
+                enter(panel.get_by_label(label, exact=True).filter(visible=True).first, typed)
+            press(form.button)
+        if form.yes:
+            press(form.yes)
+        lab.execute("board.wait()")
+        if form.stored:
+            assert form.stored(ws) == form.expected, f"{name}: {panel.inner_text()[:500]}"
+        else:
+            expect(panel).to_contain_text(form.expected)
