@@ -68,7 +68,6 @@ _RUNS: Final = {
     "ws.score on newer executions": "the grading of production, on newer executions",
     "ws.record with new outputs": "newly recorded outputs",
     "Store them with ws.datasets.add": "Store them as a dataset",
-    "reached it, in run.model_calls": "reached it, in the row's model calls",
     "to have moved: use output=": "to have moved: grade ",
     "Change output= or the flow": "Change the output to grade, or the flow",
     "output={} holds no expression": "The output to grade, {}, holds no expression",
