@@ -1,0 +1,1 @@
+"""Summaries, comparisons, statistics and explanations, worked out from stored rows."""

@@ -202,12 +202,20 @@ def has_labels(run: StoredRun) -> bool:
 
 
 def predicted_label() -> pl.Expr:
-    """The label that a row gave. One that passed gave its expected label, so a check may ignore case."""
-    return (
-        pl.when(pl.col("status") == "pass")
-        .then("expected")
-        .otherwise(pl.col("actual_output").fill_null(NO_VALUE))
+    """The label that a row gave: its output, or its expected label if the checks against that label passed.
+
+    So a check may ignore case or pick a field, and one of something else, such as tone, has no say.
+    """
+    verdict, label = pl.element().struct, pl.col("expected")
+    expected = verdict["expected"].str.json_path_match("$")
+    passed, failed = (
+        pl.col("verdicts").list.eval(expected.filter(verdict["status"] == status)).list.contains(label)
+        for status in ("pass", "fail")
     )
+    # Where the expectation is an object or a list, the checks may each look at a part of it.
+    is_structure = pl.col("expected_is_json") & label.str.contains(r"^[\[{]")
+    is_right = pl.when(is_structure).then(pl.col("status") == "pass").otherwise(passed & ~failed)
+    return pl.when(is_right).then(label).otherwise(pl.col("actual_output").fill_null(NO_VALUE))
 
 
 def confusion(run: StoredRun) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from orceval_nb.cases.case import Case
 from orceval_nb.core.values import ABSENT
 from orceval_nb.core.verdict import Verdict
-from orceval_nb.evaluators import Calls, from_spec, pair_calls
+from orceval_nb.evaluators import Calls, pair_calls
 from orceval_nb.evaluators.calls import Pairing, as_calls
 from orceval_nb.store import Row, StoredRun
 
@@ -23,12 +23,11 @@ def paired_calls(run: StoredRun, row: Row, case: Case) -> PairedCalls | None:
 
     A negated check is passed over, since a missing or extra call is no fault under it.
     """
-    specs = (spec for spec in run.manifest.evaluators if spec["kind"] == Calls.kind)
-    given = [each for each in (*case.metrics, *map(from_spec, specs)) if isinstance(each, Calls)]
     for verdict in sorted(row.grade.verdicts, key=lambda each: each.status == "pass"):
         if verdict.kind != Calls.kind or verdict.expected is ABSENT:
             continue
-        check = next((each for each in given if each.display_name == verdict.name), Calls(ABSENT))
+        given = run.evaluators_of(case).get(verdict.name)
+        check = given if isinstance(given, Calls) else Calls(ABSENT)
         made, expected = verdict.actual, verdict.expected
         # Long lists are cut in a verdict. The trace has the calls whole, if the check looked at all of them.
         if not isinstance(expected, list):

@@ -17,7 +17,7 @@ from orceval_nb.core.verdict import Verdict
 from orceval_nb.evaluators.checking import Check
 from orceval_nb.evaluators.stored_class import EvaluatorClass, as_defined
 from orceval_nb.evaluators.subject import INGREDIENTS, Subject
-from orceval_nb.evaluators.user_code import TIMEOUT, guarded
+from orceval_nb.evaluators.user_code import THRESHOLD, TIMEOUT, guarded
 from orceval_nb.paths.jsonpath import parse_path
 
 _COMMON = ("path", "step", "negate", "decides", "name", "expected")
@@ -36,7 +36,8 @@ class Evaluator(Model):
             def compare(self, actual):
                 return oe.Verdict.of(len(actual.split()) < self.words)
 
-    Steps, paths, negation, missing expectations and errors are handled for it.
+    Steps, paths, negation, missing expectations and errors are handled for it. `compare` may return all that
+    an evaluator function may, and fields named `threshold`, `timeout` and `readonly` mean what they do there.
     """
 
     kind: ClassVar[str] = "custom"
@@ -208,7 +209,10 @@ class Evaluator(Model):
         if self.compare.__module__.startswith("orceval_nb."):
             return self.compare
         timeout, readonly = getattr(self, "timeout", TIMEOUT), getattr(self, "readonly", ())
-        return guarded(self.compare, self.type_label(), timeout, readonly=readonly, decides=self.decides)
+        threshold = getattr(self, "threshold", None)
+        if not (isinstance(threshold, int | float) and 0 < threshold <= 1):  # It may count words, say.
+            threshold = THRESHOLD
+        return guarded(self.compare, self.type_label(), timeout, threshold, readonly, self.decides)
 
     def parts(self) -> Iterator["Evaluator"]:
         """This evaluator and those inside it."""

@@ -35,7 +35,10 @@ class Fields(Comparing):
     kind: ClassVar[str] = "fields"
 
     checks: dict[str, Evaluator] = Field(default_factory=dict)
-    """The check of a field, by a name such as total or lines[*].price. Any other field must be equal."""
+    """The check of a field, by a name such as total or lines[*].price. Any other field must be equal.
+
+    `tags` names the whole list, and `tags[*]` each item.
+    """
     threshold: float = Field(default=1.0, ge=0, le=1)
     """The lowest F1 that passes. At 1, every field must be right."""
     ignore: Texts = Field(default_factory=list)

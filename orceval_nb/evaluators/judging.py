@@ -95,6 +95,7 @@ def read_decision(
 
     `graded` is the data that the judge was shown. An object that is copied from it is no verdict.
     With `claims`, a list of claims in the reply gives the score and the reason.
+    A pass with a score of 0.3 or less contradicts itself, as does a fail with 1. A score above 1 is dropped.
     """
 
     def unreadable(cause: str) -> Error:

@@ -1,6 +1,6 @@
 """Every kind of evaluator, and the way back from the stored form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ from orceval_nb.core.values import clip, with_cells
 from orceval_nb.evaluators.base import Evaluator, Outcome
 from orceval_nb.evaluators.calls import Calls
 from orceval_nb.evaluators.ceilings import MaxCost, MaxLatency, MaxTokens
+from orceval_nb.evaluators.checking import Check
 from orceval_nb.evaluators.combined import AllOf, AnyOf
 from orceval_nb.evaluators.fields import Fields
 from orceval_nb.evaluators.judge import Judge
@@ -48,12 +49,15 @@ class Unloaded(Evaluator):
     def wants(self) -> dict[str, bool]:
         return self._loaded.wants()
 
-    @property
-    def own_expected(self) -> Any:
-        return self._loaded.own_expected
+    @cached_property
+    def prepared(self) -> Check:
+        return self._loaded.prepared
 
     def preflight(self) -> None:
         self._loaded.preflight()
+
+    def check_cases(self, cases: Sequence[Any]) -> None:
+        self._loaded.check_cases(cases)
 
     def type_label(self) -> str:
         return str(self.stored["class"]["qualname"]).rpartition(".")[2]

@@ -41,7 +41,10 @@ def _written(number: Fraction) -> str:
 
 
 class Number(Comparing):
-    """Compares numbers, also as people write them: "$1,234.50", "15%". Give `min` or `max` for a range."""
+    """Compares numbers, also as people write them: "$1,234.50", "15%". Give `min` or `max` for a range.
+
+    Units and currencies are not compared. A piece of a formula or range, or one of "2 or 3", is no number.
+    """
 
     kind: ClassVar[str] = "number"
 

@@ -14,7 +14,7 @@ class Remote(Evaluator):
     """An evaluator that can call a model. A key, given as api_key= or in `settings`, is never stored."""
 
     model: str | None = None
-    """A litellm model name, such as openai/gpt-4o-mini."""
+    """A litellm model name, such as openai/gpt-6-luna."""
     api_base: str | None = None
     """The address of a server other than the provider's own."""
     settings: dict[str, Json] = Field(default_factory=dict)

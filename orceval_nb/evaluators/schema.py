@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from orceval_nb.core.equality import type_name
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import ABSENT, Json, clip, to_json
 from orceval_nb.core.verdict import Verdict
@@ -25,12 +26,20 @@ _OTHER_KEYWORDS = {
     *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly", "id"),
     *("definitions", "then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum"),
 }
+# By the standard, these keywords let through a value of any other type.
+_ABOUT = {
+    "an object": {"properties", "required", "additionalProperties", "minProperties", "maxProperties"},
+    "a list": {"items", "prefixItems", "contains", "minItems", "maxItems", "uniqueItems"},
+    "text": {"pattern", "minLength", "maxLength"},
+    "a number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+}
 
 
 class Schema(Evaluator):
     """Passes when the value fits a JSON Schema. Schema({}) asks only for JSON.
 
     Text is read as the JSON that it holds, unless the schema describes text. Nothing is fetched for a $ref.
+    A top level without `type` must have the type that its keywords speak of. Unknown formats are not checked.
     """
 
     kind: ClassVar[str] = "schema"
@@ -55,13 +64,9 @@ class Schema(Evaluator):
             value = parse_json(actual) if self.bare else json_in(actual)
             if value is ABSENT:
                 raise wrong_type("nothing but JSON" if self.bare else "one JSON value", actual)
-        # By the standard, these keywords let through whatever is not an object, or not a list.
-        for keywords, name, kind in (
-            ({"properties", "required"}, "an object", dict),
-            ({"items"}, "a list", list),
-        ):
-            if keywords & schema.keys() and "type" not in schema and not isinstance(value, kind):
-                raise wrong_type(name, value)
+        implied = [name for name, keywords in _ABOUT.items() if keywords & schema.keys()]
+        if implied and "type" not in schema and type_name(value) not in implied:
+            raise wrong_type(" or ".join(implied), value)
         faults = list(islice(self._validator.iter_errors(value), _MOST_SHOWN))
         if not faults:
             return Verdict("pass", None, "fits the schema")
@@ -90,6 +95,11 @@ class Schema(Evaluator):
     @classmethod
     def _is_json(cls, schema: object) -> Json:
         if isinstance(schema, type) and issubclass(schema, BaseModel):
+            if _runs_users_code(schema.__pydantic_core_schema__):
+                raise Error(
+                    f"{schema.__name__} has validators, which a JSON Schema cannot hold. Call it in an "
+                    "evaluator function, or to check its shape alone, give Schema its JSON Schema."
+                )
             schema = schema.model_json_schema()
         return to_json(schema, "The schema")
 
@@ -97,6 +107,17 @@ class Schema(Evaluator):
     def _is_valid(self) -> Self:
         _ = self._validator
         return self
+
+
+def _runs_users_code(part: object) -> bool:
+    """Whether a part of pydantic's core schema validates with a function that is not pydantic's own."""
+    if isinstance(part, dict):
+        if str(part.get("type")).startswith("function-") and isinstance(call := part.get("function"), dict):
+            function = getattr(call["function"], "func", call["function"])
+            if not str(getattr(function, "__module__", "")).startswith("pydantic"):
+                return True
+        part = list(part.values())
+    return isinstance(part, list | tuple) and any(map(_runs_users_code, part))
 
 
 def _describes_text(schema: Json) -> bool:

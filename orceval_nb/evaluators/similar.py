@@ -57,9 +57,7 @@ class Similar(Remote, TextComparing):
         return verdict
 
     def _verdict(self, similarity: float, actual: str, expected: str) -> Verdict:
-        score = round(
-            float(similarity), 12
-        )  # Else rounding noise would fail a score that is at the threshold.
+        score = round(float(similarity), 12)  # Or noise would fail a score that is at the threshold.
         measure = f"similarity {score:.3f}, threshold {self.threshold:g}"
         reason = f"expected {shown(expected)}, got {shown(actual)}: {measure}"
         return Verdict.of(score >= self.threshold, reason, score)

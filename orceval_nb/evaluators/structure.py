@@ -117,7 +117,7 @@ class Json(Comparing):
     kind: ClassVar[str] = "json"
 
     subset: bool = False
-    """Allow keys that the expected value does not have. Lists must still be of the same length."""
+    """Allow extra keys at any depth. Lists must still be of the same length."""
     ordered: bool = True
     """Whether the order of list items counts."""
     ignore: Texts = Field(default_factory=list)

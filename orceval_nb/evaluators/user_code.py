@@ -1,4 +1,4 @@
-"""Checks that users write: a time limit, a strict reading of what they return, and a stored form."""
+"""Checks that users write: a time limit, no writes, and a strict reading of what they return."""
 
 import contextlib
 import copy
@@ -27,9 +27,9 @@ def guarded(
     fn: Callable[..., Any],
     name: str,
     timeout: float,
-    threshold: float = THRESHOLD,
-    readonly: Collection[str] = (),
-    decides: bool = True,
+    threshold: float,
+    readonly: Collection[str],
+    decides: bool,
 ) -> Callable[..., Awaitable[Verdict]]:
     """Wrap a user's check in a time limit, and give it copies so that it cannot alter the row."""
 

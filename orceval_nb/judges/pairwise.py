@@ -11,7 +11,7 @@ from orceval_nb import llm
 from orceval_nb.analysis.counts import is_own_failure
 from orceval_nb.core import background
 from orceval_nb.core.chat import seen_by_user
-from orceval_nb.core.errors import Error, Halt
+from orceval_nb.core.errors import Error, Halt, listed
 from orceval_nb.core.reasoning import separate
 from orceval_nb.core.references import refuse_lost
 from orceval_nb.core.secrets import scrub
@@ -72,6 +72,11 @@ def pairwise(
         raise Error(
             "This rubric needs each output's context, and a pairwise judge sees only the input and the two "
             "outputs. Regrade both runs with this Judge and compare them, or write a rubric that needs none."
+        )
+    if unused := sorted(judge.spec().keys() & {"step", "path", "negate", "with_trajectory"}):
+        raise Error(
+            f"A pairwise judge sees the two outputs whole, and cannot take {listed(unused)}. "
+            "Say in the rubric what to look at, and which is better."
         )
     judge.preflight()
     cases = _shared_cases(candidate, baseline)

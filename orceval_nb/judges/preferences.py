@@ -92,11 +92,6 @@ class Preferences:
         orders = self._orders()
         return 100 * sum(one == other for one, other in orders) / len(orders) if orders else None
 
-    @property
-    def always_first(self) -> int:
-        """The cases in which the judge picked whichever output it saw first."""
-        return self._orders().count(("candidate", "baseline"))
-
     def _position_biases(self) -> Differences | None:
         if not (orders := self._orders()):
             return None

@@ -50,6 +50,8 @@ class JudgeReport:
         """The name of the evaluator that is reported on."""
         labels = labels_about(labels, self.evaluator)
         rows = _verdicts(run, self.evaluator).join(labels, on=["case_id", "repeat"], how="left")
+        self._only_measures = (rows["verdict"] == "measured").any()
+        rows = rows.clear() if self._only_measures else rows  # It has no pass or fail to agree with.
         self._labelled = rows.drop_nulls(["label", "verdict"]).sort("position", "repeat")
         self.reviewers_pl = _between_reviewers(self._labelled)
         """The polars form of `reviewers`."""
@@ -99,6 +101,8 @@ class JudgeReport:
         return self._sample.group_by("label", "verdict").len("rows").sort("label", "verdict")
 
     def __repr__(self) -> str:
+        if self._only_measures:
+            return f"{self.evaluator!r} only measures. To check it against labels, regrade with it deciding."
         if self.agreement_interval is None:
             return f"No row that {self.evaluator!r} graded has a label. Add some with run.label()."
         text = f"{self.evaluator!r} agrees with {percent(self.agreement_pct)} of the labels on "

@@ -9,9 +9,8 @@ import polars as pl
 from orceval_nb.cases import Case
 from orceval_nb.core.errors import Error, listed, not_found
 from orceval_nb.core.values import fingerprint
-from orceval_nb.evaluators import Judge, from_spec
+from orceval_nb.evaluators import Judge
 from orceval_nb.evaluators.judging import section_in
-from orceval_nb.evaluators.naming import unique_names
 from orceval_nb.store import Row, StoredRun
 
 _SMALLEST_SAMPLE: Final = 20
@@ -41,9 +40,7 @@ def check_meant(run: StoredRun, wanted: str | None) -> str | None:
 
 def judge_of(run: StoredRun, case: Case, check: str | None) -> Judge | None:
     """The judge that gave a case the verdict of this name, if a judge did."""
-    shared = () if case.metrics_only else map(from_spec, run.manifest.evaluators)
-    given = [*shared, *case.metrics]
-    found = dict(zip(unique_names(given), given, strict=True)).get(check or "")
+    found = run.evaluators_of(case).get(check or "")
     return found if isinstance(found, Judge) else None
 
 

@@ -17,9 +17,8 @@ class Path:
     """A parsed JSONPath. Text that holds JSON is entered as if it were that JSON."""
 
     def __init__(self, text: str) -> None:
-        from orceval_nb.paths.syntax import (
-            read_path,
-        )  # Most runs have no path, and jsonpath-ng takes time to load.
+        # Most runs have no path, and jsonpath-ng takes time to load.
+        from orceval_nb.paths.syntax import read_path
 
         self.text = text
         self._query = read_path(text, json_in)

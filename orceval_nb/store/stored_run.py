@@ -10,6 +10,8 @@ import polars as pl
 from orceval_nb.cases.case import Case
 from orceval_nb.core.errors import NotFound, not_found
 from orceval_nb.core.trace import Trace
+from orceval_nb.evaluators import Evaluator, from_spec
+from orceval_nb.evaluators.naming import unique_names
 from orceval_nb.store import columns, parts
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.dataset_names import DatasetNames
@@ -195,6 +197,16 @@ class StoredRun:
         cases = {str(case.id): case for case in self._case_tables.load(self.manifest.cases_key, case_ids)}
         self._require(case_ids, cases)
         return cases
+
+    @functools.cached_property
+    def evaluators(self) -> list[Evaluator]:
+        """The evaluators of the whole evaluation. Reading them imports no user's code."""
+        return list(map(from_spec, self.manifest.evaluators))
+
+    def evaluators_of(self, case: Case) -> dict[str, Evaluator]:
+        """The evaluators that were given for a case, by their verdicts' names. Defaults are left out."""
+        given = [*(() if case.metrics_only else self.evaluators), *case.metrics]
+        return dict(zip(unique_names(given), given, strict=True))
 
     def rows(self, where: pl.Expr | bool = True, *, with_keys: bool = False) -> Iterator[Row]:
         """The rows, whole, a batch in memory at a time. Ask for keys to use a row, never to show it."""

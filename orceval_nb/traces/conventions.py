@@ -112,9 +112,7 @@ def _messages(attributes: dict[str, Json], side: str) -> list[Any]:
         )
         answers = each.get("message.tool_call_id")
         messages.append(message | ({"tool_call_id": answers} if answers else {}))
-    if (
-        side == "output" and messages[1:]
-    ):  # The Responses API has an item for each call, and one for the text.
+    if side == "output" and messages[1:]:  # The Responses API has an item for each call and for the text.
         text = "".join(each["content"] or "" for each in messages) or None
         return [
             _message("assistant", text, [call for each in messages for call in each.get("tool_calls", ())])

@@ -128,3 +128,22 @@ def test_one_failure_in_thousands_never_reads_as_100_percent(embedded_ws):
     assert "passed: 99.97% (95% interval 99.8 to 99.99)" in str(flawed.summary)
     assert "-0.03 points" in str(flawed.compare(perfect))
     assert "p < 0.001" in str(broken.compare(perfect))
+
+
+@pytest.mark.parametrize(
+    ("expected", "output", "checks", "predicted"),
+    [
+        ("cat", "bird", [oe.Regex("^[a-z]+$")], "bird"),
+        ("cat", "bird", [oe.Contains("b")], "bird"),
+        ("cat", "no cat", [oe.Contains(), oe.Equals()], "no cat"),
+        ('a "chât"', 'A "CHÂT"', [oe.Equals(ignore_case=True), oe.Regex("x")], 'a "chât"'),
+        ("cat", {"label": "cat"}, [oe.AllOf(oe.Equals(path="$.label"))], "cat"),
+        (2, "2.0", [oe.Number()], "2"),
+        ({"label": "cat"}, {"label": "cat", "p": 1}, [oe.Equals(path="$.label")], '{"label":"cat"}'),
+    ],
+)
+def test_only_checks_against_the_expected_label_say_that_it_was_given(
+    embedded_ws, expected, output, checks, predicted
+):
+    run = embedded_ws.record("e", [oe.Case("q", expected, id="a")], {"a": output}, checks)
+    assert confusion(run.stored)["predicted"].to_list() == [predicted]

@@ -26,3 +26,10 @@ def test_the_explanation_and_the_table_pair_calls_alike(embedded_ws, size):
         "pay",
     ]
     assert [row[0].status for row in table.rows] == ["missing", "extra", "matched"]
+
+
+def test_each_of_two_checks_of_calls_keeps_its_own_settings(embedded_ws):
+    case = oe.Case("q", id="a", metrics=[oe.Calls(["pay", "look", "mail"], match="any_order")])
+    outputs = [{"case_id": "a", "output": "", "tool_calls": [{"name": "look"}, {"name": "pay"}]}]
+    found = embedded_ws.record("e", [case], outputs, [oe.Calls(forbidden=["refund"])]).explain("a")
+    assert (found.missing_calls, found.extra_calls) == ([{"name": "mail"}], [])

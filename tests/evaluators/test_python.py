@@ -162,3 +162,25 @@ def test_a_verdict_is_true_only_if_it_passed():
         return oe.Verdict.of("a" in output) and oe.Verdict.of("b" in output)
 
     assert both.check("b").status == "fail"
+
+
+@pytest.mark.parametrize(("threshold", "status"), [(0.9, "fail"), (0.6, "pass"), (50, "pass")])
+def test_a_score_from_a_subclass_is_held_to_its_threshold(threshold, status):
+    class Overlap(oe.Evaluator):
+        threshold: float
+
+        def compare(self, actual):
+            return 0.6
+
+    assert Overlap(threshold=threshold).check("a").status == status
+
+
+def test_a_stored_subclass_grades_alike_before_its_module_is_imported(embedded_ws, tmp_path, monkeypatch):
+    (tmp_path / "ceiling_checks.py").write_text("import orceval_nb as oe\nclass Brief(oe.MaxTokens): ...\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = __import__("ceiling_checks").Brief(5, path="$.tokens").spec()
+    (tmp_path / "ceiling_checks.py").rename(tmp_path / "moved_ceilings.py")
+    check = from_spec(spec | {"class": spec["class"] | {"module": "moved_ceilings"}})
+    case = oe.Case("q", {"text": "right", "tokens": 1}, id="a")
+    run = embedded_ws.record("e", [case], {"a": {"text": "wrong", "tokens": 1}}, [check])
+    assert run.verdicts["status"].tolist() == ["fail", "pass"]

@@ -1,5 +1,9 @@
 import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
 
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,6 +101,10 @@ class Invoice(BaseModel):
         (oe.Schema(Invoice), {"total": True}, "fail"),
         (oe.Schema({"required": ["a"]}), "I cannot help", "fail"),
         (oe.Schema({"required": ["a"]}), 7, "fail"),
+        (oe.Schema({"minItems": 1}), {}, "fail"),
+        (oe.Schema({"pattern": "a"}), None, "fail"),
+        (oe.Schema({"minimum": 1}), True, "fail"),
+        (oe.Schema({"minimum": 1, "minLength": 1}), 2, "pass"),
         (oe.Schema({}), "[1]", "pass"),
         (oe.Schema({}), "prose", "fail"),
         (oe.Schema({"type": "string"}), "42", "pass"),
@@ -157,3 +165,21 @@ def test_a_reference_outside_the_schema_is_refused_and_never_read(tmp_path):
 def test_an_invalid_schema_is_refused(schema):
     with pytest.raises(oe.Error):
         oe.Schema(schema)
+
+
+def test_a_model_whose_validators_would_not_run_is_refused():
+    class Line(pydantic.BaseModel):
+        count: Annotated[int, pydantic.AfterValidator(lambda count: count)]
+
+    class Order(pydantic.BaseModel):
+        total: int
+
+        @pydantic.model_validator(mode="after")
+        def _positive(self):
+            assert self.total > 0
+
+    for model in (pydantic.create_model("Lines", lines=list[Line]), Order):
+        with pytest.raises(oe.Error, match="has validators"):
+            oe.Schema(model)
+    kinds = {"url": pydantic.HttpUrl, "path": Path, "size": pydantic.ByteSize, "items": Sequence[int]}
+    assert oe.Schema(pydantic.create_model("Link", **kinds)).check({}).status == "fail"

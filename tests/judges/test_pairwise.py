@@ -47,12 +47,7 @@ def test_a_side_wins_in_both_orders_and_equal_outputs_cost_nothing(embedded_ws, 
 def test_a_judge_that_picks_the_first_output_decides_nothing(compare, model_server):
     model_server.reply = '{"verdict": "A"}'
     found = compare(["x"] * 8, ["y"] * 8)
-    assert (found.ties, found.always_first, found.position_bias_pct, found.verdict) == (
-        8,
-        8,
-        100,
-        "inconclusive",
-    )
+    assert (found.ties, found.position_bias_pct, found.verdict) == (8, 100, "inconclusive")
     assert "favours the first output by 100.0 points" in str(found)
     assert found.cost_usd is None
 
@@ -115,3 +110,9 @@ def test_stored_answers_are_not_paid_for_again_after_a_restart(embedded_ws, comp
             assert (found.wins, len(model_server.requests)) == (5, 10)
             assert (found.cost_usd, found.spent_usd) == pytest.approx((10 * 24e-6, 10 * 24e-6))
         assert (new.pairwise(old, "Be brief.", **judge).wins, len(model_server.requests)) == (5, 20)
+
+
+def test_a_setting_that_pairwise_judging_would_ignore_is_refused(compare, model_server):
+    with pytest.raises(oe.Error, match="cannot take 'negate'.*'path'"):
+        compare(["x"], ["y"], negate=True, path="$.reply")
+    assert not model_server.requests

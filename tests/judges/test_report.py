@@ -133,3 +133,11 @@ def test_weak_evidence_is_called_weak(report, verdicts, labels, words):
 @pytest.mark.parametrize("balanced", [False, True])
 def test_the_corrected_interval_covers_the_true_rate(skill, balanced):
     assert corrected_coverage(skill, labels=20, balanced=balanced, trials=300)[0] >= 0.93
+
+
+def test_an_evaluator_that_only_measures_has_no_agreement(embedded_ws):
+    run = embedded_ws.record("e", [oe.Case("q", id="a")], {"a": "yes"}, [oe.Equals("yes", decides=False)])
+    run.label("a", "pass")
+    found = run.judge_report()
+    assert (found.agreement_pct, found.judged_pass_pct, found.kappa) == (None, None, None)
+    assert "only measures" in str(found)

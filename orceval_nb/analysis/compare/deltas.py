@@ -48,15 +48,23 @@ def metric_totals(pairs: pl.LazyFrame) -> pl.DataFrame:
     return totals.sort("delta_pct", "metric").collect()
 
 
+def row_usage(run: StoredRun) -> pl.LazyFrame:
+    """One record a row: case_id and MEASURES, which are null where it errored or they are unknown."""
+    figures = pl.col("latency_ms"), columns.per_row("cost_usd"), columns.per_row("total_tokens")
+    return run.scan().select("case_id", *(pl.when(pl.col("status") != "error").then(f) for f in figures))
+
+
 def usage_pairs(candidate: StoredRun, baseline: StoredRun, ids: pl.DataFrame) -> pl.DataFrame:
     """One record a case: each side's mean of MEASURES a row; null where a row errored or it is unknown."""
 
     def side(run: StoredRun, prefix: str) -> pl.LazyFrame:
-        figures = pl.col("latency_ms"), columns.per_row("cost_usd"), columns.per_row("total_tokens")
-        rows = run.scan().select("case_id", *(pl.when(pl.col("status") != "error").then(f) for f in figures))
-        return rows.group_by("case_id").agg(
-            pl.when(~pl.col(measure).has_nulls()).then(pl.col(measure).mean()).alias(prefix + measure)
-            for measure in MEASURES
+        return (
+            row_usage(run)
+            .group_by("case_id")
+            .agg(
+                pl.when(~pl.col(measure).has_nulls()).then(pl.col(measure).mean()).alias(prefix + measure)
+                for measure in MEASURES
+            )
         )
 
     pairs = ids.lazy().join(side(baseline, "baseline_"), on="case_id").join(side(candidate, ""), on="case_id")
@@ -112,6 +120,8 @@ class FirstDifference:
 
 def first_difference(before: Trace, after: Trace) -> FirstDifference | None:
     """Where two executions first differ, or None. A step that holds others is looked at after them."""
+    if before.tool_calls is None or after.tool_calls is None:  # Calls that were not seen may be alike.
+        before, after = (structs.replace(each, tool_calls=None) for each in (before, after))
     if chats := list(zip_longest(turns_of(before), turns_of(after))):
         found = next(filter(None, (_in_turn(*turns) for turns in chats)), None)
         return found or first_difference(*(structs.replace(each, steps=()) for each in (before, after)))

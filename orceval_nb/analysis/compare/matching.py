@@ -8,6 +8,7 @@ import polars as pl
 from orceval_nb.analysis.counts import COUNTED, case_counts, planned_ids
 from orceval_nb.analysis.repeats import repeat_rank
 from orceval_nb.analysis.stats.inference import ALPHA, fisher_p
+from orceval_nb.core.chat import is_script
 from orceval_nb.core.values import fingerprint
 from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.functions.shallow import as_shallow, is_shallow
@@ -56,10 +57,11 @@ def _with_shallow_checks(side: pl.LazyFrame, run: "StoredRun") -> pl.LazyFrame:
     def digest(evaluator: Evaluator) -> str:
         return from_spec(as_shallow(evaluator.spec())).fingerprint
 
-    shared, hashes = list(map(from_spec, run.manifest.evaluators)), {}
+    simulation, hashes = run.manifest.simulation, {}
     for case in run.cases():
-        checks = sorted(map(digest, [*(() if case.metrics_only else shared), *case.metrics]))
-        hashes[case.id] = fingerprint([checks, case.metrics_only, run.manifest.output])
+        checks = sorted(map(digest, run.evaluators_of(case).values()))
+        user = None if is_script(case.input) else simulation
+        hashes[case.id] = fingerprint([checks, case.metrics_only, run.manifest.output, user])
     return side.with_columns(checks_hash=pl.col("case_id").replace_strict(hashes, return_dtype=pl.String))
 
 

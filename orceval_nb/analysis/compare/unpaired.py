@@ -6,7 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from orceval_nb.analysis.compare.comparison import Comparison
-from orceval_nb.analysis.compare.deltas import MEASURES, usage_totals
+from orceval_nb.analysis.compare.deltas import MEASURES, row_usage, usage_totals
 from orceval_nb.analysis.compare.matching import possible_rate, rate
 from orceval_nb.analysis.compare.scores import PASS_RATE_ALPHA, ScoreChange, ScoreChanges
 from orceval_nb.analysis.scores.values import Score, extreme
@@ -14,16 +14,15 @@ from orceval_nb.analysis.stats.inference import ALPHA
 from orceval_nb.analysis.stats.means import MeanTest
 from orceval_nb.analysis.stats.unpaired_test import TwoSamples
 from orceval_nb.core.wording import counted
-from orceval_nb.evaluators import from_spec
-from orceval_nb.store import StoredRun, columns
 
 _SIDES = ("", "baseline_")
 
 
 def is_unpaired(comparison: Comparison) -> bool:
     """Whether two runs were graded alike, but share no case or are different samples of production."""
-    now, before = runs = comparison.candidate.manifest, comparison.baseline.manifest
-    checks = [(sorted(from_spec(spec).fingerprint for spec in run.evaluators), run.output) for run in runs]
+    runs = comparison.candidate, comparison.baseline
+    now, before = (run.manifest for run in runs)
+    checks = [(sorted(each.fingerprint for each in run.evaluators), run.manifest.output) for run in runs]
     if checks[0] != checks[1] or now.early_stop:
         return False
     if comparison.of_production:  # An execution that both have is no second try of its input.
@@ -75,7 +74,7 @@ class Unpaired(Comparison):
     @cached_property
     def usage_pl(self) -> pl.DataFrame:
         """measure, baseline, candidate, change_pct, cases, excluded: each over that run's own rows."""
-        now, before = _usage(self.candidate), _usage(self.baseline)
+        now, before = (row_usage(run).select(MEASURES).collect() for run in (self.candidate, self.baseline))
         means = pl.concat(
             [now.mean(), before.mean().select(pl.all().name.prefix("baseline_"))], how="horizontal"
         )
@@ -103,11 +102,6 @@ class Unpaired(Comparison):
         unchecked = sum(map(len, self._sides)) - sum(map(len, self._checked))
         left_out = f" Cases left out of the pass rate: {unchecked:,} unchecked." if unchecked else ""
         return f" The test is unpaired, so a change in the inputs shows as a change in quality.{left_out}"
-
-
-def _usage(run: StoredRun) -> pl.DataFrame:
-    figures = pl.col("latency_ms"), columns.per_row("cost_usd"), columns.per_row("total_tokens")
-    return run.scan().select(pl.when(pl.col("status") != "error").then(each) for each in figures).collect()
 
 
 class _TwoMeansTest(MeanTest):

@@ -187,6 +187,9 @@ def _edited_test(evidence: Evidence) -> Diagnosis | None:
     if last.expected_hash != now.expected_hash:
         text = f"{passed} the expectation was edited since."
         return Diagnosis("stale_expectation", "edited expectation", text, f"Review that edit. {_ACCEPT}")
+    if last.checks_hash == now.checks_hash:
+        text = f"{passed} the metadata that a check reads was edited since."
+        return Diagnosis("stale_expectation", "edited metadata", text, "Review that edit.")
     advice = "If the new check is right, the flow was wrong all along; otherwise fix the check."
     return Diagnosis("changed_check", _names(evidence), f"{passed} the checks have changed since.", advice)
 

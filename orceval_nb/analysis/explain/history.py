@@ -27,14 +27,20 @@ class Record(NamedTuple):
     input_hash: str
     expected_hash: str
     checks_hash: str
+    metadata_hash: str | None
+    """None unless a check reads the metadata."""
     outputs: list[Json]
     """The distinct outputs, those that passed first."""
     repeat: int
     """The repeat that represents the case."""
 
     def is_same_test(self, other: "Record") -> bool:
-        """Whether the expectations and the checks are the same."""
-        return (self.expected_hash, self.checks_hash) == (other.expected_hash, other.checks_hash)
+        """Whether the expectations, the checks and the metadata that they read are the same."""
+        same_metadata = len({self.metadata_hash, other.metadata_hash} - {None}) < 2
+        return same_metadata and (self.expected_hash, self.checks_hash) == (
+            other.expected_hash,
+            other.checks_hash,
+        )
 
 
 def records(run: "StoredRun", case_ids: Sequence[str]) -> dict[str, Record]:
@@ -48,7 +54,7 @@ def records(run: "StoredRun", case_ids: Sequence[str]) -> dict[str, Record]:
         .agg(
             *status_counts()[:2],
             pl.len(),
-            pl.col("input_hash", "expected_hash", "checks_hash").first(),
+            pl.col("input_hash", "expected_hash", "checks_hash", "metadata_hash").first(),
             output.reverse().unique(maintain_order=True),
             pl.col("repeat").first(),
         )

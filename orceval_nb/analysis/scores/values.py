@@ -82,17 +82,16 @@ def readings(run: StoredRun, named_as: StoredRun | None = None) -> pl.LazyFrame:
     return flat.filter(wanted).drop("score", "scores")
 
 
-def _shared_names(run: StoredRun) -> list[str]:
-    return unique_names(list(map(from_spec, run.manifest.evaluators)))
-
-
 def _new_names(run: StoredRun, other: StoredRun) -> dict[str, str]:
     if run.manifest.evaluators == other.manifest.evaluators:
         return {}
 
     def names(run: StoredRun) -> dict[tuple[str, int], str]:
         prints = [from_spec(as_shallow(spec)).fingerprint for spec in run.manifest.evaluators]
-        return {(prints[n], prints[:n].count(prints[n])): name for n, name in enumerate(_shared_names(run))}
+        return {
+            (prints[n], prints[:n].count(prints[n])): name
+            for n, name in enumerate(unique_names(run.evaluators))
+        }
 
     new = names(other)
     return {name: new[key] for key, name in names(run).items() if key in new}
@@ -112,7 +111,7 @@ def scores_of(*sides: Sequence[pl.LazyFrame], run: StoredRun) -> list[tuple[Scor
     if (found := kinds.collect()).is_empty():
         return []
     tables = [[each.collect() for each in side] for side in sides]
-    shared, scores = _shared_names(run), []
+    shared, scores = unique_names(run.evaluators), []
     names = score_names(found.select("evaluator", "key").rows())
     for name, (evaluator, key, decides, is_unit, checks) in zip(names, found.rows(), strict=True):
         graded = None if evaluator in shared else checks

@@ -253,3 +253,8 @@ def test_gsm8k_matches_its_oracle(embedded_ws, public_data):
         assert diff.verdict == ("better" if pair["b_minus_a"] > 0 else "worse")
         normal = [100 * (pair["b_minus_a"] + z * pair["paired_se"]) for z in (-1.96, 1.96)]
         assert diff.interval == pytest.approx(normal, abs=0.15)
+
+
+def test_calls_that_were_not_seen_are_no_difference():
+    found = first_difference(Trace(output=1, tool_calls=[{"name": "pay"}]), Trace(output=2))
+    assert (found.what, found.before, found.after) == ("output", 1, 2)

@@ -172,3 +172,11 @@ def test_each_mismatch_is_printed_once(embedded_ws, checks):
     case = oe.Case("q", {"total": 111, "city": "Oslo"}, id="a")
     text = repr(embedded_ws.record("e", [case], {"a": {"total": 222, "city": "Rome"}}, checks).explain("a"))
     assert (text.count("222"), text.count("Rome")) == (1, 1)
+
+
+def test_an_edit_of_metadata_that_a_check_reads_is_no_regression(versions):
+    def has_word(output, metadata):
+        return metadata["word"] in output
+
+    found = versions(*(("a", {"metadata": {"word": word}}) for word in "ab"), evaluators=[has_word])
+    assert (found.cause, found.detail) == ("stale_expectation", "edited metadata")
