@@ -13,7 +13,7 @@ import polars as pl
 
 from orceval_nb.core.errors import listed
 from orceval_nb.store.files import Damaged
-from orceval_nb.store.rows import RowRecord
+from orceval_nb.store.records import RowRecord
 from orceval_nb.store.tables import frame_of, scan_tables, schema_of, verify, write_table
 
 _NAME = re.compile(r"rows-(\d+)-(\d+)-(?:(\w+)-)?\w{8}\.parquet")

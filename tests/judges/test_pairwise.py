@@ -113,6 +113,6 @@ def test_stored_answers_are_not_paid_for_again_after_a_restart(embedded_ws, comp
 
 
 def test_a_setting_that_pairwise_judging_would_ignore_is_refused(compare, model_server):
-    with pytest.raises(oe.Error, match="cannot take 'negate'.*'path'"):
+    with pytest.raises(oe.Error, match=r"cannot take 'negate'.*'path'"):
         compare(["x"], ["y"], negate=True, path="$.reply")
     assert not model_server.requests
