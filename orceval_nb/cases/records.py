@@ -3,7 +3,9 @@
 from typing import Any
 
 from orceval_nb.cases.case import Case
+from orceval_nb.core.equality import typed
 from orceval_nb.core.values import ABSENT, Cell, Json, cell_marks, fingerprint
+from orceval_nb.evaluators.numerals import read_number
 
 
 def to_record(case: Case) -> dict[str, Json]:
@@ -29,11 +31,17 @@ def to_record(case: Case) -> dict[str, Json]:
     return record | {name: value for name, value in optional.items() if value}
 
 
+def spells_value(text: str) -> bool:
+    """Whether checks read the text differently when it is a Cell, as they do 42, TRUE and $5."""
+    cell = Cell(text)
+    return typed(cell) is not cell or (any(map(str.isdigit, text)) and read_number(text) is not None)
+
+
 def _is_loose(value: Any) -> bool:
-    """Whether a value holds a Cell that also equals something other than text, as `42` does."""
+    """Whether a value holds a Cell that spells something other than text."""
     if isinstance(value, dict | list):
         return any(map(_is_loose, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Cell) and value.parsed() is not ABSENT
+    return isinstance(value, Cell) and spells_value(value)
 
 
 def changed_fields(before: Case, after: Case) -> list[str]:

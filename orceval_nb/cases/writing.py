@@ -12,7 +12,7 @@ from orceval_nb.cases.files import EXPORTED, copy_files
 from orceval_nb.cases.readers.cells import is_python_collection, is_wrapped_chat
 from orceval_nb.cases.readers.names import is_free
 from orceval_nb.cases.readers.sources import SUFFIXES
-from orceval_nb.cases.records import to_record
+from orceval_nb.cases.records import spells_value, to_record
 from orceval_nb.core.blobs import BlobFolder
 from orceval_nb.core.errors import Error, listed
 from orceval_nb.core.files import written_whole
@@ -113,7 +113,7 @@ def _are_plain(values: list[Json], expected: bool, sheet: bool) -> bool:
     if not sheet:
         return True
     if expected:
-        return all(isinstance(value, Cell) or Cell(value).parsed() is ABSENT for value in values)
+        return all(isinstance(value, Cell) or not spells_value(value) for value in values)
     return not all(value[0] in "{[" for value in values)
 
 

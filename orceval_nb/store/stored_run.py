@@ -19,8 +19,8 @@ from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slu
 from orceval_nb.store.hiding import restored_row
 from orceval_nb.store.lease import Lease
 from orceval_nb.store.manifest import Purpose, RunStatus, State, Totals, read_manifest
-from orceval_nb.store.renaming import as_named_now, names_of
 from orceval_nb.store.records import RowRecord
+from orceval_nb.store.renaming import as_named_now, names_of
 from orceval_nb.store.rows import Row, grade_of, trace_of
 from orceval_nb.store.tables import records_of
 

@@ -109,3 +109,12 @@ def test_text_too_long_for_a_workbook_is_refused_and_the_old_file_stays(saved):
     with pytest.raises(Error, match="40,000 characters"):
         write_cases([Case("x" * 40_000, id="1")], path)
     assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [("a.xlsx", "old")]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize("kind", [str, Cell])
+def test_an_exported_expectation_is_graded_as_before(tmp_path, suffix, kind):
+    write_cases([Case("q", kind(text), text) for text in ("$5", "TRUE")], tmp_path / f"a.{suffix}")
+    price, flag = (case.expected for case in read_cases(tmp_path / f"a.{suffix}"))
+    verdicts = Contains().check("It is $50.", price), Equals().check(True, flag)
+    assert list(map(bool, verdicts)) == [kind is str, kind is Cell]

@@ -25,6 +25,8 @@ Choice = str | dict[str, str]
 """One column, or the column for each key of a dict."""
 
 _EVENT_KEY = re.compile(r"""["'](signal|update|args)["']\s*:""")
+_HAVE_PARTS = ("input", "expected", "tags")
+"""The roles that columns such as input.city make up together."""
 
 
 class Roles:
@@ -92,7 +94,7 @@ class Roles:
                 raise self._unclear(f"{listed(found)} could each be its {role}", role)
             if found:
                 return found[0]
-            if dotted := self._starting(f"{role}.", f"{role}s."):
+            if role in _HAVE_PARTS and (dotted := self._starting(f"{role}.", f"{role}s.")):
                 return dotted
         return None
 

@@ -33,7 +33,7 @@ def _unsafe_settings(spec: Json) -> Iterator[tuple[str, Json]]:
         for key, part in spec.items():
             if key == "checks" and isinstance(part, dict):  # Its keys are the names of fields.
                 yield from _unsafe_settings(list(part.values()))
-            elif key in _UNSAFE and part:
+            elif key in _UNSAFE and part is not None:
                 yield _UNSAFE[key], part
             elif key == "settings" and isinstance(part, dict):
                 # litellm has many settings that name a server or a file.

@@ -83,8 +83,9 @@ def is_usual(name: str) -> bool:
 
 
 def resembles_expected_calls(name: str) -> bool:
-    """Whether a column looks like a misspelling of `expected_calls`."""
-    return resembles_expectation(name) and re.search(r"_(tool_)?cal+s?$|_tools?$", plain(name)) is not None
+    """Whether a column looks like a misspelling of `expected_calls`, or a part such as expected_calls.0."""
+    whole = plain(name).partition(".")[0]
+    return resembles_expectation(whole) and re.search(r"_(tool_)?cal+s?$|_tools?$", whole) is not None
 
 
 def is_free(name: str) -> bool:

@@ -21,7 +21,7 @@ def test_a_case_that_passed_the_same_test_is_a_regression(versions):
     found = versions(({"total": 5}, wanted), ({"total": 6}, wanted), ({"total": 6}, wanted))
     assert (found.cause, found.detail) == ("regression", "since e v1")
     assert [(gap.path, gap.actual, gap.expected) for gap in found.differences] == [("$.total", 6, 5)]
-    assert "- Equals: $.total: expected 5, got 6\nCompare" in repr(found)
+    assert "Now: $.total: expected 5, got 6\nCompare" in repr(found)
 
 
 @pytest.mark.parametrize(

@@ -183,3 +183,10 @@ def test_the_sample_data_loads_without_a_mapping():
     assert {tuple(case.expected) for case in invoices} == {
         ("vendor", "invoice_number", "date", "total", "currency")
     }
+
+
+def test_dotted_columns_are_kept_or_refused_and_never_dropped():
+    row = {"input": "q", "expected": "a", "metadata.topic": "billing", "metrics.acc": 1}
+    assert read_cases([row])[0].metadata == {"metadata.topic": "billing", "metrics.acc": 1}
+    with pytest.raises(Error, match="would not be checked"):
+        read_cases([row | {"expected_calls.0.name": "refund"}])
