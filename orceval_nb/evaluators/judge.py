@@ -229,7 +229,7 @@ class Judge(Remote):
 
     def _named_model(self) -> str:
         if not self.model:
-            raise Error(f'{self.describe()} has no model. Give it one, as in model="openai/gpt-4o-mini".')
+            raise Error(f'{self.describe()} has no model. Give it one, as in model="openai/gpt-6-luna".')
         return self.model
 
     def preflight(self) -> None:
