@@ -13,6 +13,9 @@ from orceval_nb.capture.recorder import Recorder
 from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
 from orceval_nb.core.threads import before_each_start
 
+POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
+"""The ways to give work to a pool of `multiprocessing`."""
+
 
 class Guard(Protocol):
     """An interceptor that also has a say in the calls which cannot pass through it."""
@@ -83,5 +86,5 @@ def patch_threads() -> None:
     """Pass the scope on to a thread that a row starts, and to work that it gives to a pool."""
     before_each_start(_pass_on_scope)
     ThreadPoolExecutor.submit = _submitting_in_scope(ThreadPoolExecutor.submit)  # type: ignore[method-assign]
-    for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
+    for name in POOL_METHODS:
         setattr(ThreadPool, name, _submitting_in_scope(getattr(ThreadPool, name)))

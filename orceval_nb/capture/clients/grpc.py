@@ -6,9 +6,10 @@ from typing import Any
 
 from orceval_nb.capture import scope
 
-# Gemini, Vertex AI, xAI and Triton. Vector stores and tracers use gRPC too.
+# Gemini, Vertex AI, xAI and Triton. Vector stores and tracers use gRPC too, and a count or a ping is free.
 _OF_A_MODEL = re.compile(
-    rb"(Generative|Prediction|LlmBidi|GRPCInference)Service/|xai_api\.(Chat|Sample|Embedder|Image)/"
+    rb"google\.(ai|cloud\.aiplatform)\..*\.(Generative|Prediction|LlmBidi)Service/(?!Count)"
+    rb"|GRPCInferenceService/Model(Stream)?Infer|xai_api\.(Chat|Sample|Embedder|Image)/"
 )
 
 

@@ -1,6 +1,7 @@
 """Other processes, whose model calls cannot be seen. A step that uses one which could make any is unknown."""
 
 import functools
+import itertools
 import os
 import re
 import sys
@@ -10,17 +11,30 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from orceval_nb.capture import scope
+from orceval_nb.functions.naming import is_own
 
 # Not every program, since libraries run such as git, uname and gcloud of their own accord.
-_MAY_CALL = re.compile(
-    r"\.\.?/.*|(.*[/\\])?(python[\d.]*|py|uvx?|node|npx|npm|bun|deno|java|dotnet|go|ruby|php|docker|curl|wget"
-    r"|claude|codex|gemini|ollama|llm|llama-cli|aider|.*\.(py|[cm]?js|ts|sh))(\.exe|\.cmd)?"
+_CAPABLE = re.compile(
+    r"(.*[/\\])?((i?python|pypy)[\d.]*[tw]?|py|pytest|uvx?|pipx|node|npx|p?npm|yarn|tsx|bunx?|deno|java|dotnet"
+    r"|go|ruby|php|perl|Rscript|docker|podman|curl|wget|claude|codex|gemini|ollama|llm|llama-cli|aider)"
+    r"(\.exe|\.cmd)?"
 )
-_LAUNCHER = re.compile(r"(.*/)?((ba|z|da)?sh|env|timeout|nice|xargs)")
+_SCRIPT = re.compile(r"\.\.?[/\\].*|\$.*|.*\.(py|[cm]?js|ts|sh)")
+_SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
+_LAUNCHER = re.compile(
+    r"(.*/)?(env|time(out)?|nice|nohup|setsid|stdbuf|sudo|xargs|ssh|srun|poetry|pipenv|pdm|pixi|conda"
+    r"|(micro)?mamba|exec|eval|source|\.|if|elif|then|else|while|until|do|[!{])"
+)
+_ASSIGNMENT = re.compile(r"\w+=")
+_BEFORE_PROGRAM = re.compile(r"-.*|\d.*|run")
+_BETWEEN_COMMANDS = re.compile(r"[;|&(`\n]| -exec ")
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+# An MCP server is a set of tools, and the model's requests for those are seen. Playwright's drives a browser.
+_TRUSTED_STARTERS = ("mcp.", "playwright.")
 _HANDING_OVER = {
     "BaseProcess": ("start",),
     "ProcessPoolExecutor": ("submit",),
-    "Pool": ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"),
+    "Pool": scope.POOL_METHODS,
 }
 
 
@@ -49,11 +63,21 @@ def _watched(start: Any, may_call: Callable[..., bool]) -> Any:
     @functools.wraps(start)
     def watched_start(*args: Any, **kwargs: Any) -> Any:
         row = scope.current()
-        if row and not row.recorder.trusts_processes and may_call(*args, **kwargs):
+        if row and not row.recorder.trusts_processes and may_call(*args, **kwargs) and not _is_a_helper():
             row.recorder.missed_a_call = True
         return start(*args, **kwargs)
 
     return watched_start
+
+
+def _is_a_helper() -> bool:
+    """Whether the process being started is a trusted library's, or one that a library starts on import."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        is_import = frame.f_code.co_name == "<module>" and module != "__main__"
+        if module.startswith(_TRUSTED_STARTERS) or (is_import and not is_own(frame.f_globals)):
+            return True
+    return False
 
 
 def _has_processes(pool: object, /, *_: Any, **__: Any) -> bool:
@@ -61,16 +85,25 @@ def _has_processes(pool: object, /, *_: Any, **__: Any) -> bool:
 
 
 def _popen_may_call(_: object, /, args: Any = (), *rest: Any, shell: bool = False, **others: Any) -> bool:
-    # An MCP server is a set of tools, and the model's requests for those are seen.
-    stack = traceback.walk_stack(sys._getframe())
-    return _may_call(args, shell=shell) and not any(
-        frame.f_globals.get("__name__", "").startswith("mcp.") for frame, _ in stack
-    )
+    return _may_call(args, shell=shell)
 
 
 def _may_call(command: Any, *, shell: bool) -> bool:
     parts = command if isinstance(command, list | tuple) else [command]
     words = [os.fsdecode(part) for part in parts if isinstance(part, str | bytes | os.PathLike)]
-    if shell or (words and _LAUNCHER.fullmatch(words[0])):
-        return any(map(_MAY_CALL.fullmatch, re.split(r"""[\s;|&()"'`]+""", " ".join(words))))
-    return any(map(_MAY_CALL.fullmatch, words[:1]))
+    if not shell:
+        return _runs_code(words)
+    commands = map(_WORD.findall, _BETWEEN_COMMANDS.split(" ".join(words)))
+    return any(_runs_code([word.strip("\"')") for word in each]) for each in commands)
+
+
+def _runs_code(words: list[str]) -> bool:
+    """Whether a command's program could call a model. Its arguments do not count, as in `git log app.py`."""
+    program, *rest = [*itertools.dropwhile(_ASSIGNMENT.match, words)] or [""]
+    operands = [*itertools.dropwhile(_BEFORE_PROGRAM.fullmatch, rest)]
+    if _SHELL.fullmatch(program):  # Without -c, it runs a script.
+        flag = next((at for at, word in enumerate(rest) if re.fullmatch(r"-\w*c\w*", word)), None)
+        return flag is None or _may_call(rest[flag + 1 :], shell=True)
+    if _LAUNCHER.fullmatch(program):  # An option's value may stand before the program.
+        return _runs_code(operands) or any(map(_CAPABLE.fullmatch, rest))
+    return bool(_CAPABLE.fullmatch(program) or _SCRIPT.fullmatch(program))

@@ -7,20 +7,38 @@ from typing import Any
 from urllib.parse import unquote
 
 from orceval_nb.capture import protocols, scope
+from orceval_nb.core.values import Json
 
 _SENDERS = {"socket": ("send", "sendall"), "SSLSocket": ("send",), "SSLObject": ("write",)}
-_REQUEST_LINE = re.compile(rb"POST ([^ ?]+)\S* HTTP/1")
-# Other services have paths such as /messages too.
-_OF_A_MODEL = re.compile(rb'"(model|messages|contents)"\s*:')
+_REQUEST_LINE = re.compile(rb"([A-Z]{3,7}) ([^ ?]+)\S* HTTP/1")
+_FIELD = re.compile(rb'"(\w+)"\s*:')
 _TOOLS = re.compile(rb'"(tools|functions|mcp_servers)"\s*:\s*\[\s*\{')
+# Feeds of prices and of GraphQL are at /realtime too.
 _WEBSOCKET = re.compile(
-    rb"GET [^ ?]*(/realtime|/responses|BidiGenerateContent\w*)(\?\S*)? HTTP/1(?is:.*upgrade: *websocket)"
+    rb"GET [^ ?]*((/v\d+|/openai)/realtime|/realtime(?=\?\S*model=)|/responses|BidiGenerateContent\w*)"
+    rb"(\?\S*)? HTTP/1(?is:.*upgrade: *websocket)"
 )
+_BYTES = (bytes, bytearray, memoryview)
 
 _talking: weakref.WeakSet[object] = weakref.WeakSet()
-"""The WebSockets to models. One may be opened outside a row, and then serve many."""
-_posting: weakref.WeakSet[object] = weakref.WeakSet()
+"""The WebSockets to models. One may serve many rows. One opened before any row ever ran is not among them."""
+_posting: weakref.WeakKeyDictionary[object, "_Post"] = weakref.WeakKeyDictionary()
 """The connections whose latest request is to a path that models have."""
+
+
+class _Post:
+    """A request to a path that models have, as far as it has been sent."""
+
+    def __init__(self, path: str) -> None:
+        self.offers_tools = False
+        self._path = path
+        self._outline: dict[str, Json] = {}
+
+    def add(self, data: bytes) -> bool:
+        """Note more of it. True once it has a model call's fields: other services have /messages too."""
+        self._outline |= {name.decode(): [] if name == b"messages" else "" for name in _FIELD.findall(data)}
+        self.offers_tools |= _TOOLS.search(data) is not None
+        return protocols.of(self._path, self._outline) is not None
 
 
 def patch(module: Any) -> None:
@@ -34,16 +52,17 @@ def patch(module: Any) -> None:
 def _watched(send: Any) -> Any:
     @functools.wraps(send)
     def watched_send(connection: object, data: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(data, bytes | bytearray | memoryview) and _WEBSOCKET.match(data):
+        if isinstance(data, _BYTES) and _WEBSOCKET.match(data):
             _talking.add(connection)
         if row := scope.current():  # The calls that are seen are sent outside any scope.
             if line := _REQUEST_LINE.match(data):
-                is_models = protocols.may_be_call(unquote(bytes(line[1])))
-                (_posting.add if is_models else _posting.discard)(connection)
+                _posting.pop(connection, None)
+                if line[1] == b"POST" and protocols.may_be_call(path := unquote(bytes(line[2]))):
+                    _posting[connection] = _Post(path)
             if connection in _talking:
                 row.miss_a_call(may_offer_tools=True)
-            elif connection in _posting and _OF_A_MODEL.search(data):
-                row.miss_a_call(may_offer_tools=bool(_TOOLS.search(data)))
+            elif (post := _posting.get(connection)) and post.add(bytes(data)):
+                row.miss_a_call(may_offer_tools=post.offers_tools)
         return send(connection, data, *args, **kwargs)
 
     return watched_send
