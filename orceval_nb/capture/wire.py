@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from orceval_nb.core.trace import Usage
 from orceval_nb.core.values import Json, encode
 
 T = TypeVar("T")
+_MODEL_FIELD = re.compile(rb'name="model"\r\n(?:.+\r\n)*?\r\n(.+)\r\n')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,7 @@ class HttpRequest:
     @classmethod
     def of(cls, url: str, headers: Mapping[str, Any], content: bytes, *, blocking: bool) -> Self | None:
         """The request, or None if it is not a model call."""
-        path, body = unquote(urlsplit(url).path), parse(content)
+        path, body = unquote(urlsplit(url).path), _form_model(content) or parse(content)
         if not isinstance(body, dict) or (protocol := protocols.of(path, body)) is None:
             return None
         try:
@@ -77,6 +79,12 @@ class HttpRequest:
 def may_be_billed(status: int) -> bool:
     """Whether a call that ended in this status may have reached the model. 503 and 529 turn it away."""
     return status < 300 or status == 408 or (status >= 500 and status not in (503, 529))
+
+
+def _form_model(content: bytes) -> dict[str, Json] | None:
+    """The model that a multipart form names, as one with a recording to transcribe does."""
+    found = _MODEL_FIELD.search(content) if content.startswith(b"--") else None
+    return {"model": _text(found[1])} if found else None
 
 
 def _text(value: object) -> str:

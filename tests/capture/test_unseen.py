@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 import os
+import runpy
+import socket
 import subprocess
 import sys
 import threading
@@ -10,6 +13,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import grpc
+import httpx
 import openai
 import pytest
 from websockets.sync.client import connect
@@ -48,6 +52,64 @@ def test_a_process_counts_if_it_could_call_a_model(work, unknown):
     assert is_unknown(work) is unknown
 
 
+@pytest.mark.parametrize(
+    ("command", "unknown"),
+    [
+        ("pdftotext ./scan.pdf -", False),
+        ("git log -1 -- app.py | grep python", False),
+        ("find ./docs -name '*.py'", False),
+        ("echo ready to go", False),
+        ("timeout 5 pdftotext ./scan.pdf", False),
+        ("bash -lc 'cat app.py'", False),
+        ("cd app && KEY='a b' nohup python bot.py &", True),
+        ('echo "$(curl -s host)"', True),
+        ("'/My Tools/python3.13' -m bot", True),
+        ("conda run -n bot python -m bot", True),
+        ("sh -e -c 'cd app; node .'", True),
+        ("bash agent", True),
+        ("$AGENT hi", True),
+    ],
+)
+def test_a_command_counts_by_its_programs_and_not_their_arguments(command, unknown):
+    def run():
+        with pytest.raises(FileNotFoundError):  # So that the test starts no process.
+            subprocess.run(command, shell=True, executable="/no/shell", check=True)
+
+    assert is_unknown(run) is unknown
+
+
+@pytest.mark.parametrize(("folder", "unknown"), [("site-packages", False), ("app", True)])
+def test_a_helper_that_a_library_starts_on_import_does_not_count(tmp_path, folder, unknown):
+    (file := tmp_path / folder / "eager.py").parent.mkdir()
+    file.write_text(f"import subprocess\nsubprocess.run({PYTHON!r})")
+    assert is_unknown(lambda: runpy.run_path(str(file), run_name="eager")) is unknown
+
+
+@pytest.mark.parametrize(
+    ("body", "unknown"), [({"messages": []}, False), ({"messages": [], "model": "m"}, True)]
+)
+def test_a_post_to_a_path_that_models_have_counts_only_with_their_fields(body, unknown):
+    def post():
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            ours.sendall(b"POST /sms/3/messages HTTP/1.1\r\n\r\n")
+            ours.sendall(json.dumps(body).encode())
+
+    assert is_unknown(post) is unknown
+
+
+def test_a_transcription_and_vertex_embeddings_are_no_free_calls():
+    reply = {"text": "Hi", "predictions": [{"embeddings": {"statistics": {"token_count": 7}}}]}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    with Recording(recorder := llm.recorder({})), httpx.Client(transport=transport) as client:
+        client.post("http://m/v1/audio/transcriptions", data={"model": "whisper-1"}, files={"file": b"\xff"})
+        client.post("http://m/v1/models/text-embedding-005:predict", json={"instances": [{"content": "Hi"}]})
+    seen = recorder.close()
+    calls = [(call.model, call.prompt_tokens) for call in seen.model_calls]
+    assert calls == [("whisper-1", None), ("text-embedding-005", 7)]
+    assert (seen.usage.cost_usd, seen.tool_calls) == (None, [])
+
+
 def test_work_for_a_pool_of_processes_counts():
     (pool := ProcessPoolExecutor(1)).shutdown()  # So that the test starts no process.
 
@@ -74,19 +136,21 @@ def test_a_process_beside_a_call_that_is_seen_passes_no_check_of_calls_until_it_
     assert "oe.trust_subprocesses()" in rows["error"][0]
 
 
-@pytest.mark.parametrize(("path", "unknown"), [("/v1/realtime?model=m", True), ("/prices", False)])
+@pytest.mark.parametrize(("path", "unknown"), [("/v1/realtime?model=m", True), ("/graphql/realtime", False)])
 def test_a_websocket_to_a_model_counts_though_it_was_opened_before_the_row(path, unknown):
     install()
     with serve(list, "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        with connect(f"ws://127.0.0.1:{server.socket.getsockname()[1]}{path}", proxy=None) as socket:
-            assert is_unknown(lambda: socket.send("Hi")) is unknown
+        with connect(f"ws://127.0.0.1:{server.socket.getsockname()[1]}{path}", proxy=None) as talk:
+            assert is_unknown(lambda: talk.send("Hi")) is unknown
 
 
 @pytest.mark.parametrize(
     ("method", "unknown"),
     [
         ("/google.ai.generativelanguage.v1beta.GenerativeService/GenerateContent", True),
+        ("/google.ai.generativelanguage.v1beta.GenerativeService/CountTokens", False),
+        ("/tensorflow.serving.PredictionService/Predict", False),
         ("/qdrant.Points/Search", False),
     ],
 )

@@ -7,11 +7,13 @@ from orceval_nb.capture.protocols.common import ChatReply, ChatRequest
 from orceval_nb.core.values import Json, as_text, fingerprint
 
 PROVIDER = "gemini"
-PATH = re.compile(r":(generateContent|streamGenerateContent|embedContent|batchEmbedContents)$")
+PATH = re.compile(
+    r":(generateContent|streamGenerateContent|embedContent|batchEmbedContents)$|embedding[^/]*:predict$"
+)
 
 
 def accepts(body: dict[str, Json]) -> bool:
-    return bool(body.keys() & {"contents", "content", "requests"})
+    return bool(body.keys() & {"contents", "content", "requests", "instances"})
 
 
 def _field(holder: Json, name: str) -> Json:
@@ -26,6 +28,8 @@ def _several(value: Json) -> list[Json]:
 
 def read_request(path: str, body: dict[str, Json]) -> ChatRequest:
     model = path.rpartition("/")[2].rpartition(":")[0]
+    if "instances" in body:
+        return embeddings.request_for(model, [each.get("content", "") for each in body["instances"]])
     if "contents" not in body:
         contents = [each["content"] for each in body.get("requests", [body])]
         return embeddings.request_for(
@@ -47,6 +51,12 @@ def read_reply(body: Json) -> ChatReply:
     counts = body.get("usageMetadata") or {}
     if body.keys() & {"embedding", "embeddings"}:
         return embeddings.reply_for(counts.get("promptTokenCount"))
+    if "predictions" in body:
+        tokens = [
+            each.get("embeddings", {}).get("statistics", {}).get("token_count")
+            for each in body["predictions"]
+        ]
+        return embeddings.reply_for(None if None in tokens else int(sum(tokens)))
     if not body.keys() & {"candidates", "promptFeedback"}:
         raise ValueError("no candidates")
     candidates = body.get("candidates") or [{}]

@@ -7,8 +7,8 @@ from orceval_nb.core.values import Json
 
 PROVIDER = "openai"
 PATH = re.compile(
-    r"/(completions|images/generations|audio/speech|rerank|embed|interactions|responses/compact"
-    r"|(api|v\d)/(chat|generate))/?$"
+    r"/(completions|images/(generations|edits)|audio/(speech|transcriptions|translations)|rerank|embed"
+    r"|interactions|responses/compact|(api|v\d)/(chat|generate))/?$"
 )
 
 
