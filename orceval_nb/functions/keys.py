@@ -15,6 +15,8 @@ _SURE_NAME = re.compile(
 _LIKELY_NAME = re.compile(r"(key|token|auth|credential|signature)s?$", re.IGNORECASE)
 _ONE_WORD = re.compile(r"((Bearer|Basic|Token) )?\S+")
 _RANDOM = re.compile(r"((Bearer|Basic|Token) )?(?=.*\d)(?=.*[A-Za-z])[\w.+/=~-]{16,}")
+# MODEL_KEY = "gpt-6-luna-2026-10-01" is a setting too.
+_WORD = re.compile(r"[a-z]{1,15}|\d{1,8}|v\d+|\d+[a-z]")
 _IN_TEXT = re.compile(
     r"\b(sk-|gsk_|hf_|xai-|ghp_|xox[bp]-|AIza|AKIA)(?=[\w-]*\d)[\w-]{16,}"
     r"|(?P<before>://[^\s/:@]*:)[^\s/@{]+(?=@)"
@@ -26,7 +28,12 @@ def is_key(name: str, text: str) -> bool:
     """Whether a text that is held under this name is a key."""
     if _SURE_NAME.search(name):
         return _ONE_WORD.fullmatch(text) is not None
-    return bool(_LIKELY_NAME.search(name) and _RANDOM.fullmatch(text))
+    return bool(_LIKELY_NAME.search(name) and _RANDOM.fullmatch(text) and not _is_words(text))
+
+
+def _is_words(text: str) -> bool:
+    parts = re.split(r"[-_./]", text)
+    return len(parts) > 2 and all(map(_WORD.fullmatch, parts))
 
 
 def without_keys(text: str) -> str:

@@ -35,6 +35,7 @@ def track(
         def answer(question): ...
 
     It holds for all that the code reads, and returns the code itself. `oe.track(answer, ...)` does the same.
+    Files add up over the calls for one function, or for the methods of one object.
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     names = (ignore,) if isinstance(ignore, str) else tuple(ignore)
@@ -48,7 +49,9 @@ def track(
 
     def declare(code: T) -> T:
         owner = getattr(code, "__self__", code)
-        declared[id(owner)] = Declared([path.resolve() for path in paths], names, owner)
+        earlier = declared.get(id(owner), Declared([], (), owner))
+        every = dict.fromkeys([*earlier.files, *(path.resolve() for path in paths)])
+        declared[id(owner)] = Declared(list(every), names or earlier.ignore, owner)
         return code
 
     return declare if code is None else declare(code)

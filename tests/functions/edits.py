@@ -73,6 +73,7 @@ EDITS = {
     "pattern": ("import re\nR = re.compile('a')\n" + CALL + "R", "'a'", "'b'"),
     "array": ("import numpy\nA = numpy.zeros(9999)\nA[5000] = 1\n" + CALL + "A", "= 1", "= 2"),
     "data frame": ("import pandas\nD = pandas.DataFrame({'k': [1]})\n" + CALL + "D", "1", "2"),
+    "dated name held as a key": ("MODEL_KEY = 'gpt-6-luna-2026-10-01'\n" + CALL + "MODEL_KEY", "luna", "sol"),
     "setting named like a key": ("SORT_KEY = 'created_at'\n" + CALL + "SORT_KEY", "created", "updated"),
     "table that is only read": (
         TABLE + "def load(): D.loc[0, 'k'] = 7\nload()\ndef f(x):\n    d = D[D.k > 1]\n    d['n'] = D.add(1)",

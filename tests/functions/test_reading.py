@@ -125,6 +125,22 @@ def test_declared_file_is_part_of_the_version(load, tmp_path):
         function.verify()
 
 
+def test_file_declared_for_one_method_is_kept_when_another_declares_its_own(load, tmp_path):
+    bot = load("class Bot:\n    def ask(self, x): ...\n    def sum_up(self, x): ...\nbot = Bot()").bot
+    for method in (bot.ask, bot.sum_up):
+        (prompt := tmp_path / f"{method.__name__}.txt").write_text("Be brief")
+        oe.track(method, files=prompt)
+    function = Function.of(bot.ask)
+    (tmp_path / "ask.txt").write_text("Be kind")
+    with pytest.raises(oe.Error, match=r"'file ask\.txt'"):
+        function.verify()
+
+
+@pytest.mark.parametrize("key", ["3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c", "pk_live_51Hx9aB2cD3eF4gH5"])
+def test_random_value_under_a_name_like_a_key_is_not_stored(load, key):
+    assert key not in json.dumps(Function.of(load(f"SHOP_KEY = {key!r}\ndef f(x): return SHOP_KEY").f).spec())
+
+
 def test_environment_that_a_call_reads_is_listed(load):
     function = Function.of(load("import os\ndef f(x): return os.getenv('MODEL')").f)
     assert function.untracked == {"os.environ": "read during the call"}
