@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from orceval_nb.capture import output_tools
 from orceval_nb.capture.protocols.common import ChatRequest
-from orceval_nb.capture.tool_calls import Turn, tool_calls_in
+from orceval_nb.capture.tool_calls import ChatCall, tool_calls_in
 from orceval_nb.capture.wire import Interceptor
 from orceval_nb.core.model_calls import MISSED, compacted, expanded
 from orceval_nb.core.trace import ModelCall, ToolCall, Usage
@@ -53,7 +53,7 @@ class Attempt:
     """If it is reused: the original call's latency in milliseconds, and the part that its step waited."""
 
 
-class Seen(NamedTuple):
+class SeenCalls(NamedTuple):
     """What a recorder saw, with keys hidden."""
 
     model_calls: Sequence[ModelCall] = ()
@@ -71,7 +71,7 @@ class Seen(NamedTuple):
         return Usage.total(call.usage for call in self.model_calls)
 
 
-_NOTHING = Seen()
+_NOTHING = SeenCalls()
 
 
 class Recorder:
@@ -141,7 +141,7 @@ class Recorder:
             last, waiting, working = moment, waiting + more_waiting, working + more_working
         return seconds
 
-    def close(self, real_tools: frozenset[str] = frozenset()) -> Seen:
+    def close(self, real_tools: frozenset[str] = frozenset()) -> SeenCalls:
         """Stop recording, and give what was seen. A call that is still open has unknown usage.
 
         `real_tools` are never taken for a device for structured output.
@@ -161,9 +161,9 @@ class Recorder:
             calls.append(ModelCall(usage=_UNKNOWN, error=error))
         if self.missed_a_call:
             calls.append(MISSED)
-        turns = [Turn(each.messages, each.reply, each.output_tools - real_tools) for each in own]
+        turns = [ChatCall(each.messages, each.reply, each.output_tools - real_tools) for each in own]
         unknown = shared or self.missed_a_call or any(attempt.unread for attempt in own)
-        return Seen(
+        return SeenCalls(
             expanded(compacted(calls)),
             None if unknown else tool_calls_in(turns),
             any(attempt.reply for attempt in own),

@@ -9,7 +9,7 @@ from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import Json
 
 
-class Turn(NamedTuple):
+class ChatCall(NamedTuple):
     """One model call, in the common form."""
 
     messages: list[Json]
@@ -17,7 +17,7 @@ class Turn(NamedTuple):
     output_tools: frozenset[str]
 
 
-def tool_calls_in(turns: Iterable[Turn]) -> list[ToolCall]:
+def tool_calls_in(turns: Iterable[ChatCall]) -> list[ToolCall]:
     """Each call that the replies ask for, once. Calls that a request only recounts are not among them."""
     calls: list[ToolCall] = []
     unanswered: list[tuple[Json, ToolCall]] = []

@@ -141,6 +141,12 @@ class HttpResponse:
 
         return cls(status, [("content-type", content_type)], chunks())
 
+    @classmethod
+    def refusal(cls, message: str) -> Self:
+        """A 400 that every provider's SDK can read. They raise that at once, and would retry an exception."""
+        error = {"message": message, "type": "invalid_request_error", "code": 400}
+        return cls.made_up(400, encode({"type": "error", "error": error, "message": message}))
+
     def with_chunks(self, chunks: AsyncIterator[bytes]) -> Self:
         """The response with another body, which may be drawn from this one's."""
         headers = _without(self.headers, "content-length")

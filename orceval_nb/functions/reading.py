@@ -1,12 +1,8 @@
 """Follows what some code reads: helpers, classes, constants and the settings of the objects that it holds."""
 
-import contextlib
 import enum
 import functools
-import importlib
-import importlib.util
 import inspect
-import re
 import sys
 import typing
 from collections import defaultdict, deque
@@ -18,6 +14,7 @@ from orceval_nb.core import secrets
 from orceval_nb.core.values import Json, fingerprint
 from orceval_nb.functions import naming, shallow, statements
 from orceval_nb.functions.effects import effects_of
+from orceval_nb.functions.globals import globals_read
 from orceval_nb.functions.keys import is_key, without_keys
 from orceval_nb.functions.members import CONSTRUCTORS, class_members, functions_in, named_in
 from orceval_nb.functions.parts import Parts, statement_part
@@ -358,41 +355,13 @@ class Reading:
         )
 
     def _follow_code(self, fn: FunctionType) -> None:
-        effects, namespace = effects_of(fn.__code__), fn.__globals__
+        mentions = effects_of(fn.__code__).mentions
         if self._running:
-            self._mentioned |= effects.mentions
-        reads = [(namespace, route) for route in effects.reads]
-        if effects.mentions & {"environ", "getenv"}:
+            self._mentioned |= mentions
+        if mentions & {"environ", "getenv"}:
             self.untracked["os.environ"] = "read during the call"
-        if any(route[0] in ("globals", "eval") for route in effects.reads):
-            # Any function here may be picked by its name, and so may a value that a text names.
-            texts = " ".join(each for each in fn.__code__.co_consts if isinstance(each, str))
-            named = set(re.findall(r"\w+", texts))
-            reads += [
-                (namespace, (k,))
-                for k, v in sorted(dict(namespace).items())
-                if k in named or (type(v) is FunctionType and v.__globals__ is namespace)
-            ]
-        for name, level, names in effects.imports:
-            if module := self._own_module("." * level + name, namespace.get("__package__"), names):
-                used = names or sorted(effects.mentions)
-                reads += [(vars(module), (each,)) for each in used]
-        self._next.extend(functools.partial(self._add_global, at, route[0], route[1:]) for at, route in reads)
-
-    def _own_module(self, name: str, package: str | None, names: Iterable[str]) -> ModuleType | None:
-        """Import a module of the user's that a function imports as it runs, so that a run adds nothing."""
-        with contextlib.suppress(Exception):  # The function will meet the same fault, or handles it.
-            name = importlib.util.resolve_name(name, package)
-            top = importlib.util.find_spec(name.partition(".")[0])
-            place = top and {
-                "__name__": top.name,
-                "__file__": top.origin if top.has_location else None,
-                "__path__": top.submodule_search_locations,
-            }
-            if top and place and (top.name == self._package or naming.is_own(place)):
-                __import__(name, fromlist=list(names))
-                return sys.modules[name]
-        return None
+        for namespace, (name, *taken) in globals_read(fn, self._package):
+            self._next.append(functools.partial(self._add_global, namespace, name, taken))
 
     def _class(self, cls: type) -> str:
         if not self._is_own(cls):

@@ -60,12 +60,12 @@ def _with_done_reason(config: Any, **given: Any) -> Any:
 OllamaConfig.transform_response = _with_done_reason
 
 
-async def send(call_type: str, request: dict[str, Any]) -> tuple[Any, timing.Stopwatch]:
+async def send(call_type: str, request: dict[str, Any]) -> tuple[Any, timing.WireTimer]:
     """One attempt at "acompletion" or "aembedding": the response, and what was seen of it on the wire."""
     # litellm takes a session only if it keeps connections for as long as its own would.
     session = timing.session_of(asyncio.get_running_loop(), litellm.constants.AIOHTTP_KEEPALIVE_TIMEOUT)
     own = {"litellm_logging_obj": _NoLog(request, call_type), "shared_session": session}
-    with timing.Stopwatch() as stopwatch:
+    with timing.WireTimer() as stopwatch:
         call = getattr(litellm, call_type)
         response = await call(**{"timeout": _TIMEOUT_SECONDS} | request | _FIXED | own)
     return response, stopwatch

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import time
-from collections.abc import AsyncIterator
 from concurrent.futures import Future
 
 from orceval_nb.capture import scope
@@ -17,8 +16,6 @@ from orceval_nb.llm.faults import Kind, kind_of, retry_after
 from orceval_nb.llm.media import likely_tokens
 from orceval_nb.llm.paying import Payer
 from orceval_nb.llm.throttle import Throttle, limited_as, throttle_of
-
-_ROW_HAS_ENDED = b'{"error": {"message": "Its row ended while the call waited."}}'
 
 
 class Pacing:
@@ -57,7 +54,7 @@ class Pacing:
                 await outcome.close()
             with row.recorder.queueing(), self._waits.waiting():
                 await request.sleep(seconds)
-        return HttpResponse.made_up(400, _ROW_HAS_ENDED)
+        return HttpResponse.refusal("Its row ended while the call waited.")
 
     def _may_pass(self, turn: "_Turn", first_refusal: float, seconds: float) -> bool:
         """Whether a refusal may be down to our other calls: those in flight, or those answered lately."""
@@ -113,11 +110,8 @@ async def _failed(response: HttpResponse) -> tuple[HttpResponse, Kind, bool]:
     if response.status not in (429, 503, 529):
         return response, Kind.REQUEST, may_be_billed(response.status)
     content = await response.read()
-
-    async def chunks() -> AsyncIterator[bytes]:
-        yield content
-
-    return response.with_chunks(chunks()), kind_of(response.status, content.decode(errors="replace")), False
+    chunks = HttpResponse.made_up(response.status, content).chunks
+    return response.with_chunks(chunks), kind_of(response.status, content.decode(errors="replace")), False
 
 
 class _Turn:

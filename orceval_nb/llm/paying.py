@@ -14,7 +14,6 @@ from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
 from orceval_nb.core import stalls
 from orceval_nb.core.errors import Halt
 from orceval_nb.core.trace import Usage
-from orceval_nb.core.values import encode
 from orceval_nb.llm.media import unbilled_bytes
 from orceval_nb.llm.prices import Prices, listing_of, price_of, priced_name
 
@@ -135,9 +134,7 @@ class Paying:
             with row.recorder.queueing() if row else contextlib.nullcontext():
                 settle = await reserved(self.payer, call, blocking=request.blocking)
         except OverBudget as over:
-            # No SDK retries a 400.
-            error = {"message": str(over), "type": "invalid_request_error", "code": 400}
-            return HttpResponse.made_up(400, encode({"type": "error", "error": error}))
+            return HttpResponse.refusal(str(over))
 
         def on_end(usage: Usage | None) -> None:
             settle(usage)

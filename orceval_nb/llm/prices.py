@@ -66,7 +66,7 @@ def priced_as(model: str, settings: Mapping[str, Any], prices: Prices) -> str:
 def own_price(model: str, prices: Prices) -> Price | None:
     """The price that the user has set for a model, if any."""
     plain = _ROUTE.sub(r"\1", model)
-    # A workflow reports "gpt-4o" for what a flow calls "openai/gpt-4o".
+    # A workflow reports "gpt-6-sol" for what a flow calls "openai/gpt-6-sol".
     names = (model, plain, plain.removeprefix("openai/"), f"openai/{plain}")
     return next((prices[name] for name in names if name in prices), None)
 

@@ -134,7 +134,7 @@ def _provider(model: str, api_base: str | None, named: str | None) -> str:
     if provider is None:
         raise Error(
             f"Model {model!r} names no provider that litellm knows. Write it as provider/model, such as "
-            "'openai/gpt-4o-mini'. For an OpenAI-compatible server, that is 'openai/<name>' with api_base=."
+            "'openai/gpt-6-luna'. For an OpenAI-compatible server, that is 'openai/<name>' with api_base=."
         )
     if provider == demo_models.PROVIDER and model not in demo_models.MODELS:
         raise not_found("The stand-in provider", "model", model, demo_models.MODELS)

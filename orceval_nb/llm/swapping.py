@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 from orceval_nb.capture.protocols.common import tool_call
 from orceval_nb.capture.swap import TRANSLATORS, rewriting
-from orceval_nb.capture.swap.common import Answer, NotCarried, portable
+from orceval_nb.capture.swap.common import NotCarried, SwappedReply, portable
 from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
 from orceval_nb.core import background
 from orceval_nb.core.errors import Error, describe
@@ -67,9 +67,7 @@ class Swapper:
         except Exception as fault:
             kind = type(fault) if isinstance(fault, Error) and not isinstance(fault, NotCarried) else Error
             self._refusal = self._refusal or kind(f"{failed} {describe(fault)}")
-            # SDKs do not retry a 400, as they would an exception.
-            error = {"type": "invalid_request_error", "code": 400, "message": str(self._refusal)}
-            return HttpResponse.made_up(400, encode({"type": "error", "error": error}))
+            return HttpResponse.refusal(str(self._refusal))
         return await self._own_answer(key, own, send, failed)
 
     async def _own_answer(self, key: str, request: HttpRequest, send: Send, failed: str) -> HttpResponse:
@@ -122,7 +120,7 @@ class Swapper:
         calls = [tool_call(call.id, call.name, call.arguments) for call in reply.tool_calls]
         if calls:
             self._said[calls[0]["id"]] = reply.message
-        answer = Answer(
+        answer = SwappedReply(
             uuid.uuid4().hex,
             model,
             reply.text,

@@ -14,7 +14,7 @@ import aiohttp
 _CLOSING_SECONDS = 1
 
 
-class Stopwatch:
+class WireTimer:
     """Times the HTTP exchanges made within it. If they did not use our session, it times the whole block."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Stopwatch:
         self.received = time.perf_counter()
 
 
-running: contextvars.ContextVar[Stopwatch] = contextvars.ContextVar("stopwatch", default=Stopwatch())  # noqa: B039
+running: contextvars.ContextVar[WireTimer] = contextvars.ContextVar("stopwatch", default=WireTimer())  # noqa: B039
 """The stopwatch of the call under way. The default takes the times of calls that users make themselves."""
 
 

@@ -20,7 +20,7 @@ class SimulatedUser(Model):
     """A model that plays the user whom a case's input describes. It is part of the test, like a judge."""
 
     model: str = Field(kw_only=False, min_length=1)
-    """A litellm name, such as "openai/gpt-4o-mini"."""
+    """A litellm name, such as "openai/gpt-6-luna"."""
     api_base: str | None = None
     instructions: str | None = None
     """What holds for every case's user, such as "Write as on a phone"."""

@@ -5,10 +5,11 @@ import inspect
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 from orceval_nb.functions.naming import is_own
+from orceval_nb.functions.source import nested
 from orceval_nb.targets.tools import Tool
 
 _MOST_VALUES: Final = 20_000
@@ -36,17 +37,11 @@ def tools_reached(fn: object) -> dict[str, Tool]:
         if key not in visited and not isinstance(value, (Tool, *_PLAIN)):
             visited[key] = value
             if isinstance(value, FunctionType):
-                names = frozenset(_names(value.__code__))
+                codes = value.__code__, *nested(value.__code__)
+                names = frozenset(name for code in codes for name in code.co_names)
             queue.extend((label, held, names) for label, held in islice(_held(value, names), _MOST_MEMBERS))
     sole = {name: next(iter(found.values())) for name, found in owners.items() if len(found) == 1}
     return {name: tool for name, tool in sole.items() if isinstance(tool, Tool) and tool.name == name}
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _held(value: Any, names: frozenset[str]) -> Iterator[tuple[object, object]]:

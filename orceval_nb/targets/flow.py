@@ -156,7 +156,10 @@ class Flow(Model):
         return {key: model for key, model in given if key in steps or self._names_a_model(key)} or None
 
     def _names_a_model(self, key: str) -> bool:
-        """Whether a key of `models=` is taken for a model that code asks for, and not for a step."""
+        """Whether a key of `models=` is taken for a model that code asks for, and not for a step.
+
+        Beside LLM steps, a model whose name is a plain word needs its provider's prefix.
+        """
         steps = self.step_names()
         if key in steps or key == EVERY_MODEL:
             return False

@@ -36,7 +36,7 @@ class Prompted(Step):
     """The base class of LLM and Agent."""
 
     model: str = Field(kw_only=False, min_length=1)
-    """A litellm name, such as "openai/gpt-4o"."""
+    """A litellm name, such as "openai/gpt-6-sol"."""
     prompt: str = Field("{{input}}", kw_only=False, min_length=1)
     """The user's message. A lone expression that gives a list of chat messages is sent as that chat."""
     system: str | None = None

@@ -10,6 +10,7 @@ from orceval_nb.core.errors import Error
 from orceval_nb.core.overrides import Models, Overrides
 from orceval_nb.core.values import Json, fingerprint, to_json
 from orceval_nb.functions import Definition, FunctionField, shallow
+from orceval_nb.targets.specs import fields_in
 
 _kept: dict[str, Any] = {}
 """Converters and plugins by token. They can hold keys, so only this process has them."""
@@ -162,7 +163,7 @@ class Workflow(Model):
     @classmethod
     def from_spec(cls, spec: dict[str, Json]) -> Self:
         """The workflow that `spec()` stored. Nothing is imported."""
-        return cls(**{name: value for name, value in spec.items() if name != "kind"})
+        return cls(**fields_in(spec))
 
     def step_names(self) -> None:
         """Unknown: only an execution shows which steps a workflow has."""

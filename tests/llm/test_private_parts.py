@@ -36,7 +36,7 @@ def test_litellm_still_sends_through_the_shared_session_with_its_keepalive_const
 ):
     events = []
     for name in ("start", "stop"):
-        monkeypatch.setattr(timing.Stopwatch, name, lambda _, name=name: events.append(name))
+        monkeypatch.setattr(timing.WireTimer, name, lambda _, name=name: events.append(name))
     wait(send(model_server))
     assert list(dict.fromkeys(events)) == ["start", "stop"], "latency would include litellm's own work"
 

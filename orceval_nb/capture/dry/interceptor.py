@@ -51,12 +51,10 @@ class GuardingInterceptor:
                 return await send(request)
             return await _GuardedCall(guard, request, dialect, send, self._detours).response()
         except Withheld as refusal:
-            # SDKs retry an exception, or rename it. They raise a 400 at once.
-            error = {"message": f"orceval: {refusal}", "type": "invalid_request_error", "code": 400}
-            return HttpResponse.made_up(400, encode({"error": error, "message": error["message"]}))
+            return HttpResponse.refusal(f"orceval: {refusal}")
 
     def before_unread_tools(self) -> None:
-        """Refuse such a call in a dry run. In a live one, the row may write from here on."""
+        """Refuse, in a dry run, a call whose tools cannot be held back. A live row may now write."""
         if not self.guard.live:
             self.guard.refuse(
                 "it may offer a model tools over gRPC, a WebSocket or a raw socket, where a dry run cannot "

@@ -60,6 +60,11 @@ def tools_of(definitions: Iterable[Mapping[str, Json]]) -> dict[str, str]:
     }
 
 
+def snake_case(name: str) -> str:
+    """The other spelling that Google accepts for a field."""
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+
+
 def tool_call(call_id: Json, name: Json, arguments: Json, kind: str = "function") -> dict[str, Json]:
     """An entry of a message's `tool_calls`."""
     return {"id": call_id, "type": kind, "function": {"name": name, "arguments": as_text(arguments)}}

@@ -18,8 +18,7 @@ def accepts(body: dict[str, Json]) -> bool:
 
 def _field(holder: Json, name: str) -> Json:
     """A field by either of the spellings that Google accepts."""
-    snake = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
-    return (holder or {}).get(name) or (holder or {}).get(snake)
+    return (holder or {}).get(name) or (holder or {}).get(common.snake_case(name))
 
 
 def _several(value: Json) -> list[Json]:

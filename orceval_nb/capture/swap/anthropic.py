@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orceval_nb.capture.protocols.common import text_part
 from orceval_nb.capture.swap import common
-from orceval_nb.capture.swap.common import Answer, NotCarried
+from orceval_nb.capture.swap.common import NotCarried, SwappedReply
 from orceval_nb.capture.wire import HttpRequest, HttpResponse
 from orceval_nb.core.values import Json, dumps
 
@@ -44,7 +44,7 @@ def _tool(tool: Json) -> Json:
     return common.function(tool["name"], tool.get("description"), tool["input_schema"], tool.get("strict"))
 
 
-def response(request: HttpRequest, answer: Answer) -> HttpResponse:
+def response(request: HttpRequest, answer: SwappedReply) -> HttpResponse:
     blocks = [text_part(text) for text in (answer.text, answer.refusal) if text]
     blocks += [
         {"type": "tool_use", "id": c["id"], "name": c["function"]["name"], "input": common.arguments_of(c)}

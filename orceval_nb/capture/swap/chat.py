@@ -3,7 +3,7 @@
 import time
 
 from orceval_nb.capture.swap import common
-from orceval_nb.capture.swap.common import Answer, NotCarried
+from orceval_nb.capture.swap.common import NotCarried, SwappedReply
 from orceval_nb.capture.wire import HttpRequest, HttpResponse
 from orceval_nb.core.values import Json
 
@@ -26,7 +26,7 @@ def settings(body: dict[str, Json]) -> dict[str, Json]:
     return common.carried(given, _CARRIED, (*_HANDLED, *BOOKKEEPING))
 
 
-def response(request: HttpRequest, answer: Answer) -> HttpResponse:
+def response(request: HttpRequest, answer: SwappedReply) -> HttpResponse:
     head = {"id": f"chatcmpl-{answer.id}", "created": int(time.time()), "model": answer.model}
     usage = {"prompt_tokens": answer.prompt_tokens, "completion_tokens": answer.completion_tokens}
     usage["total_tokens"] = sum(usage.values())

@@ -1,12 +1,11 @@
 """What the translators share. Each lists what it can carry over, and refuses the rest by name."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
 
-from orceval_nb.capture.protocols.common import text_part
+from orceval_nb.capture.protocols.common import snake_case, text_part
 from orceval_nb.capture.protocols.framing import parse
 from orceval_nb.capture.wire import HttpRequest, HttpResponse
 from orceval_nb.core.errors import Error, listed
@@ -23,7 +22,7 @@ class NotCarried(Error):
         )
 
 
-class Answer(Struct, frozen=True):
+class SwappedReply(Struct, frozen=True):
     """Another provider's reply, to be written in the app's protocol."""
 
     id: str
@@ -44,7 +43,7 @@ class Translator(Protocol):
     def settings(self, body: dict[str, Json]) -> dict[str, Json]:
         """litellm's arguments, but for the model and messages. Raises NotCarried."""
 
-    def response(self, request: HttpRequest, answer: Answer) -> HttpResponse:
+    def response(self, request: HttpRequest, answer: SwappedReply) -> HttpResponse:
         """The answer as the app's provider would have sent it."""
 
 
@@ -117,10 +116,7 @@ def arguments_of(call: Json) -> Json:
 
 def snake_keys(given: Mapping[str, Json] | None) -> dict[str, Json]:
     """An object of Google's, which takes either spelling of a field, in one of them."""
-    return {
-        re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name): value
-        for name, value in (given or {}).items()
-    }
+    return {snake_case(name): value for name, value in (given or {}).items()}
 
 
 def whole(body: Json) -> HttpResponse:

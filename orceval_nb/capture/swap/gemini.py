@@ -1,7 +1,7 @@
 """Gemini's generateContent, to and from another provider."""
 
 from orceval_nb.capture.swap import common
-from orceval_nb.capture.swap.common import Answer, NotCarried, snake_keys
+from orceval_nb.capture.swap.common import NotCarried, SwappedReply, snake_keys
 from orceval_nb.capture.wire import HttpRequest, HttpResponse
 from orceval_nb.core.values import Json
 
@@ -75,7 +75,7 @@ def _json_schema(schema: Json) -> Json:
     return {"anyOf": [made, {"type": "null"}]} if nullable else made
 
 
-def response(request: HttpRequest, answer: Answer) -> HttpResponse:
+def response(request: HttpRequest, answer: SwappedReply) -> HttpResponse:
     parts: list[Json] = [{"text": text} for text in (answer.text, answer.refusal) if text]
     parts += [
         {"functionCall": {"id": c["id"], "name": c["function"]["name"], "args": common.arguments_of(c)}}

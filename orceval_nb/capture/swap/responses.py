@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from orceval_nb.capture.swap import common
 from orceval_nb.capture.swap.chat import BOOKKEEPING
-from orceval_nb.capture.swap.common import Answer, NotCarried
+from orceval_nb.capture.swap.common import NotCarried, SwappedReply
 from orceval_nb.capture.wire import HttpRequest, HttpResponse
 from orceval_nb.core.values import Json
 
@@ -45,7 +45,7 @@ def _tool(tool: Json) -> Json:
     return common.function(tool["name"], tool.get("description"), tool.get("parameters"), tool.get("strict"))
 
 
-def response(request: HttpRequest, answer: Answer) -> HttpResponse:
+def response(request: HttpRequest, answer: SwappedReply) -> HttpResponse:
     parts: list[Json] = (
         [{"type": "output_text", "text": answer.text, "annotations": []}] if answer.text else []
     )

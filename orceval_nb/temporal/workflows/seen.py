@@ -11,7 +11,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from orceval_nb import llm
 from orceval_nb.capture.patching import Recording
-from orceval_nb.capture.recorder import Recorder, Seen
+from orceval_nb.capture.recorder import Recorder, SeenCalls
 from orceval_nb.core.chat import TURN
 from orceval_nb.core.trace import ModelCall, StepTrace, ToolCall, Trace, Usage
 from orceval_nb.llm.paying import payers
@@ -85,7 +85,7 @@ class ActivityRecorders(Interceptor):
             trace, steps=tuple(steps), model_calls=model_calls, tool_calls=tool_calls, usage=usage
         )
 
-    def _seen(self, workflow: HistoryCall, workflow_id: str) -> Iterator[tuple[HistoryCall, list[Seen]]]:
+    def _seen(self, workflow: HistoryCall, workflow_id: str) -> Iterator[tuple[HistoryCall, list[SeenCalls]]]:
         """Each call of a workflow and its children, in the order of the steps, with what its attempts saw."""
         by_name: dict[str, list[list[Recorder]]] = defaultdict(list)
         for (name, _, _), recorders in self._attempts.pop(workflow_id, {}).items():
