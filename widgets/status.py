@@ -73,7 +73,8 @@ class StatusBanner(Clickable):
             is_shown = _is_shown(line.work, *self._open)
             if line.status != "running" and is_shown:
                 self._list.dismiss(line.work)
-            elif not (is_shown and isinstance(line.work, Question)):  # The chat has a Stop beside each.
+            # These pages have their own Stop, and would move under the mouse when the line went.
+            elif not (is_shown and isinstance(line.work, Question | Run)):
                 (running if line.status == "running" else ended)[line.work.key] = on_screen(line)
         self._lines = running | ended
         shown = running | dict(list(ended.items())[-_MOST_ENDED:])
