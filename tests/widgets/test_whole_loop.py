@@ -51,7 +51,7 @@ def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_ad
     panel.locator(".oe-chart .trace").nth(1).locator(".point").first.click(force=True)
     see("Likely cause")
     control("tab", "Failed 12").click()
-    rows = panel.locator(".oe-cases .oe-picks tbody tr")
+    rows = panel.locator(".oe-cases .oe-picks").first.locator("tbody tr")
     expect(rows).to_have_count(12)
     rows.first.focus()
     for key in ("x", "ArrowDown", "Enter"):
