@@ -257,9 +257,15 @@ class _StudyTables(Protocol):
     def frontier(self) -> pl.DataFrame: ...
 
 
-def _point_label(choice: dict[str, Any], role: str, choices: int) -> str:
+def _point_label(choice: dict[str, Any], role: str, priced: pl.DataFrame, choices: int) -> str:
     """Its name, or where the names would cover each other its number."""
-    name = choice["choice"] if choices <= MOST_NAMED else str(choice["number"])
+    name, step = choice["choice"], max(priced["cost_per_case_usd"]) / 100
+    if choices > MOST_NAMED:
+        is_near = (pl.col("cost_per_case_usd") - choice["cost_per_case_usd"]).abs() <= step
+        numbers = priced.filter(is_near, pass_pct=choice["pass_pct"])["number"]
+        if role == "candidate" and choice["number"] != numbers[0]:
+            return ""  # The first of the points in one place has all their numbers.
+        name = " ".join(map(str, numbers if choice["number"] == numbers[0] else [choice["number"]]))
     return _stacked(name if role == "candidate" else f"{name}, ({role})")
 
 
@@ -297,7 +303,7 @@ def frontier_chart(study: _StudyTables) -> Figure | None:
                 "x": costs,
                 "y": [each.pct for each in estimates],
                 "customdata": [each.name for each in estimates],
-                "text": [_point_label(choice, role, len(study.table)) for choice in choices],
+                "text": [_point_label(choice, role, priced, len(study.table)) for choice in choices],
                 "textposition": ["bottom left" if cost > max_cost / 2 else "bottom right" for cost in costs],
                 "cliponaxis": False,
                 "error_y": whiskers([(each.pct, each.interval) for each in estimates], COLOURS[tone]),
