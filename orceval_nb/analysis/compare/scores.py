@@ -124,8 +124,13 @@ class ScoreChange:
         return self.verdict == "worse" or self._known_test().p_below(0) <= self.alpha / 2
 
     def _known_test(self) -> MeanTest:
-        # This only ever holds a candidate back, so with all cases in it may use the keener test.
-        deltas = self.cases["delta"]
+        # The keener test goes by signs, so each side gives as many rows of a case: see `is_even`.
+        now, before = (score.cases.select("case_id", "values") for score in self._sides)
+        pairs = self.cases.join(now, on="case_id").join(before, on="case_id", suffix="_before")
+        sides = pl.col("values"), pl.col("values_before")
+        rows = pl.min_horizontal(side.list.len() for side in sides)
+        mean, old_mean = (side.list.head(rows).list.mean() for side in sides)
+        deltas = pairs.sort("case_id").select((mean - old_mean).round(12)).to_series()
         return self._test_of(deltas, deltas, "early" if self._look == "early" else "fixed", by_signs=True)
 
     def is_worse_by(self, margin: float) -> bool:

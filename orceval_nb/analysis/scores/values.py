@@ -31,7 +31,10 @@ class Score:
     limits: Limits | None
     """What a case's value lies between, if that is known."""
     cases: pl.DataFrame
-    """case_id, the `mean` of its `known` rows, and how many rows were `scored` and are `unknown`."""
+    """case_id, the `mean` of its `known` rows, and how many rows were `scored` and are `unknown`.
+
+    An evaluator's also has the known rows' `values`, by repeat.
+    """
     evaluator: str | None = None
     """None for macro-F1, which is worked out from all the rows."""
 
@@ -139,7 +142,14 @@ def _by_case(
     if len(tables) > 1:  # Retries and regrades copy rows. An execution counts once, at its worst.
         rows = rows.group_by(_EXECUTION).agg(value.min(), pl.col("scored").any())
     return (
-        rows.group_by("case_id")
-        .agg(pl.col("scored").sum(), mean=value.mean(), known=value.count(), unknown=value.null_count())
+        rows.sort("repeat", "started_at")
+        .group_by("case_id")
+        .agg(
+            pl.col("scored").sum(),
+            mean=value.mean(),
+            known=value.count(),
+            unknown=value.null_count(),
+            values=value.drop_nulls(),
+        )
         .collect()
     )
