@@ -105,9 +105,14 @@ def verdict_finding(gate: Gate, comparison: Comparison) -> Finding | None:
         return None
     if margin is None:
         return Finding(gate.evaluation, "no regression", decision == "better", comparison.conclusion)
-    answer = comparison.no_worse(margin)
-    detail = f"no worse within {margin:g} points: {answer}. {comparison.conclusion}"
-    return Finding(gate.evaluation, "no regression", bool(answer), detail)
+    return margin_finding(gate.evaluation, comparison, margin)
+
+
+def margin_finding(evaluation: str, comparison: Comparison, margin_pct: float) -> Finding:
+    """Whether the candidate is shown to be no worse, within a margin."""
+    answer = comparison.no_worse(margin_pct)
+    detail = f"no worse within {margin_pct:g} points: {answer}. {comparison.conclusion}"
+    return Finding(evaluation, "no regression", bool(answer), detail)
 
 
 def comparison_findings(gate: Gate, comparison: Comparison, *, allow_errors: bool) -> Iterator[Finding]:

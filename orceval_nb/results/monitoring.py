@@ -8,7 +8,7 @@ import polars as pl
 
 from orceval_nb.core.errors import Error
 from orceval_nb.gates.gate import Finding, Gate
-from orceval_nb.gates.rulings import Ruling, Unjudgeable
+from orceval_nb.gates.rulings import Ruling, Unjudgeable, margin_finding
 from orceval_nb.results.execution import Execution
 from orceval_nb.results.production import NothingToScore, score
 from orceval_nb.results.run import Run
@@ -48,6 +48,13 @@ def monitor(
     evaluators = evaluators or [each.refreshed() for each in (last.evaluators if last else ())]
     if executions is None or not evaluators:
         raise Error(f"{name!r} has no earlier window to take them from, so give a query and an evaluator.")
+    if since is None and window and isinstance(executions, str):
+        # Or it would grade all of the past again, among which a fall is lost.
+        since = max(
+            each.last_closed_at if each.since else each.first_closed_at
+            for run in earlier
+            if (each := run.window)
+        )
     settings = {
         "sample": window.sample if sample is None and window else sample,
         "output": last.settings["output"] if last else None,
@@ -67,7 +74,7 @@ def monitor(
     runs = list(dict.fromkeys([*(run for run in unfinished if run.status == "done"), made]))
     for run in runs:
         found += run.findings(gate, allow_errors=allow_errors or not _has_ungraded_rows(run))
-        found += _against_window_before(run)
+        found += _against_window_before(run, gate.no_worse_pct) if gate.no_regression else ()
     return Monitored(runs, Ruling(", ".join(run.title for run in runs), tuple(found)))
 
 
@@ -84,7 +91,7 @@ def _has_ungraded_rows(run: Run) -> bool:
     return bool(run.scan().filter(was_not_graded, status="error").select(pl.len()).collect().item())
 
 
-def _against_window_before(run: Run) -> Iterator[Finding]:
+def _against_window_before(run: Run, margin_pct: float | None) -> Iterator[Finding]:
     versions = [each for each in run.versions if each.window]
     began = min(each.version for each in versions if each.window == run.window)
     older = [each.window for each in versions if each.version < began]
@@ -93,8 +100,11 @@ def _against_window_before(run: Run) -> Iterator[Finding]:
     before = _of_last_window([each for each in versions if each.window in older])
     for diff in map(run.compare, before):
         if not diff.paired or diff.compared:
-            has_fallen = diff.verdict == "worse" or bool(diff.score_changes.fallen())
-            yield Finding(run.name, "no fall shown", not has_fallen, diff.conclusion)
+            if margin_pct is None:
+                has_fallen = diff.verdict == "worse" or bool(diff.score_changes.fallen())
+                yield Finding(run.name, "no fall shown", not has_fallen, diff.conclusion)
+            else:
+                yield margin_finding(run.name, diff, margin_pct)
             return
     detail = (
         f"{before[0].title} was graded another way, so a fall could not be seen. Regrade it with these "
