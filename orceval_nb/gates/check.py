@@ -98,7 +98,7 @@ class GateCheck:
             current_key = Datasets(self._store)[pin.dataset].key if pin.dataset else pin.cases_key
             self.cases_keys[name] = current_key
             yield from self._weakening(name, pin, current_key)
-            yield from self._deletions(name, pin, current_key)
+            yield from self._deletions(gate, pin, current_key)
             run = self._latest(gate, pin, runs, current_key)
         except NotFound as lack:
             self.to_run[name] = self.version
@@ -111,24 +111,40 @@ class GateCheck:
         if gate.no_regression and self._standing:
             yield from self._regression(gate, pin, runs, run, pool)
 
-    def _deletions(self, name: str, pin: Pin, current_key: str) -> Iterator[Finding]:
+    def _deletions(self, gate: Gate, pin: Pin, current_key: str) -> Iterator[Finding]:
         """Ask for a reason if a run that might have blocked this version was deleted without one."""
-        there = self._standing[-1] if self._standing else None
+        name, there = gate.evaluation, self._standing[-1] if self._standing else None
         identity = self._hash(self.version) or self.version
-        excused = [each.at for each in self._standing if each.version == self.version and each.reason]
-        # A failure of any version could have shown that a case had regressed before it was edited.
-        was_edited = current_key != (there.cases_keys.get(name) if there else pin.cases_key)
+        reasons = [
+            (each.at, each.version) for each in self._events if each.reason and each.action != "rolled back"
+        ]
+        reads_scores = bool(gate.min_scores or (gate.no_regression and there))
+
+        def was_edited_since(event: Withdrawal) -> bool:
+            if there and current_key != there.cases_keys.get(name):
+                return True
+            if not (pin.dataset and event.dataset == pin.dataset and event.cases_key):
+                return False
+            load = self._store.load_cases
+            return bool(weakened_cases([load(event.cases_key)], load(current_key)))
 
         def matters(event: Withdrawal) -> bool:
-            if any(at > event.at for at in excused):
-                return False
-            if there and event.label == f"{name} v{there.evidence.get(name)}":
-                return True
             is_own = event.run_id is None or identity in (event.target_hash, event.target_version)
-            return event.had_failures and (is_own or bool(was_edited and there and event.at > there.at))
+            # A damaged run could be of any version, so a reason that any has given answers for it.
+            if any(
+                at > event.at and (version == self.version or not event.run_id) for at, version in reasons
+            ):
+                return False
+            is_recent = there is None or event.at > there.at
+            if there and is_recent and event.label == f"{name} v{there.evidence.get(name)}":
+                return True
+            if not (event.had_failures or (event.had_scores and reads_scores)):
+                return False
+            # A run of any version could have shown that a case had regressed before it was edited.
+            return is_own or (is_recent and was_edited_since(event))
 
         if deleted := [event.label for event in self._unexplained if matters(event)]:
-            detail = f"{listed(deleted)} had failures or was the baseline, and was deleted with no reason. "
+            detail = f"{listed(deleted)} could have blocked this version, and was deleted with no reason. "
             detail += f"The reason: {self._reason}" if self._reason else "Promote with a reason."
             yield Finding(name, KEPT_RUNS, bool(self._reason), detail)
 

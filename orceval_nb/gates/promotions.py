@@ -40,9 +40,10 @@ class Promotion(msgspec.Struct, frozen=True, kw_only=True):
     """Each evaluation's cases at the time, against which later edits are listed."""
 
     def amounts_to(self, other: "Promotion") -> bool:
-        """Whether the other promotion has the same version, action, evidence and cases."""
+        """Whether the other promotion has the same version, action, evidence and cases, and no new reason."""
         fields = ("version", "action", "evidence", "cases_keys")
-        return all(getattr(self, name) == getattr(other, name) for name in fields)
+        is_same = all(getattr(self, name) == getattr(other, name) for name in fields)
+        return is_same and other.reason in (None, self.reason)
 
     def __repr__(self) -> str:
         head = f"{self.flow} version {self.version} is in {self.environment!r}: {self.action}"

@@ -6,7 +6,9 @@ from typing import Literal, Self
 
 import msgspec
 
+from orceval_nb.analysis.scores.values import readings
 from orceval_nb.store import Store, StoredRun
+from orceval_nb.store.files import Damaged
 
 Action = Literal["set aside", "deleted"]
 
@@ -25,6 +27,10 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None = None
     had_failures: bool = False
     """Whether a deleted run had a row that did not pass, or was too damaged to say."""
+    had_scores: bool = False
+    """Whether a deleted run gave scores, which can fall while every row passes."""
+    dataset: str | None = None
+    cases_key: str | None = None
 
     @classmethod
     def of(cls, run: StoredRun, action: Action, reason: str | None = None) -> Self:
@@ -39,10 +45,25 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
             target_version=manifest.target_version,
             reason=reason,
             had_failures=action == "deleted" and run.totals.passed < run.totals.rows,
+            had_scores=action == "deleted" and _has_scores(run),
+            dataset=manifest.dataset,
+            cases_key=manifest.cases_key,
         )
+
+    @property
+    def subject(self) -> str:
+        """What tells its run from others. A label is used again once its evaluation is renamed."""
+        return self.run_id or self.label
 
     def __str__(self) -> str:
         return f"{self.label} was {self.action}" + (f": {self.reason}" if self.reason else ".")
+
+
+def _has_scores(run: StoredRun) -> bool:
+    try:
+        return not readings(run).drop_nulls("value").head(1).collect().is_empty()
+    except Damaged:
+        return True
 
 
 def withdrawals(store: Store, flow: str) -> list[Withdrawal]:
@@ -52,12 +73,12 @@ def withdrawals(store: Store, flow: str) -> list[Withdrawal]:
 
 def unexplained(events: Sequence[Withdrawal]) -> list[Withdrawal]:
     """The deletions for which no reason was ever given."""
-    explained = {event.run_id or event.label for event in events if event.reason}
-    return [event for event in events if (event.run_id or event.label) not in explained]
+    explained = {event.subject for event in events if event.reason}
+    return [event for event in events if event.subject not in explained]
 
 
 def log_withdrawal(store: Store, event: Withdrawal) -> None:
     """Add a withdrawal to the log, unless it is there already, as when a cell is run again."""
-    logged = ((old.label, old.action, old.reason) for old in withdrawals(store, event.flow))
-    if (event.label, event.action, event.reason) not in logged:
+    logged = ((old.subject, old.action, old.reason) for old in withdrawals(store, event.flow))
+    if (event.subject, event.action, event.reason) not in logged:
         store.catalog("withdrawals").put(event.flow, msgspec.to_builtins(event))

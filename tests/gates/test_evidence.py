@@ -234,3 +234,33 @@ def test_renaming_or_removing_a_dataset_erases_no_failure(ws, run, script):
     ws.datasets.add("renamed", CASES)
     first.again()
     assert unmet(ws, 1) == [UNWEAKENED]
+
+
+def test_a_deletion_is_logged_under_a_name_that_a_rename_has_freed(ws, run):
+    run("one", "scratch").delete()
+    run("one", "scratch").rename("elsewhere")
+    run("one", "scratch", a="f").delete()
+    run("one", a="p")
+    assert unmet(ws, 1) == ["no deleted evidence"]
+
+
+def test_deleting_a_run_does_not_hide_a_critical_case_that_was_added_and_taken_out(ws, run):
+    run("one")
+    ws.flows.promote("shout", 1, to="prod")
+    ws.datasets.add("letters", [*CASES, oe.Case("e", "E", id="e", critical=True)])
+    run("two", e="f").delete()
+    ws.datasets.add("letters", CASES)
+    run("three")
+    assert unmet(ws, 3) == ["no deleted evidence"]
+
+
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+def test_one_logged_reason_answers_for_a_deleted_run_of_unknown_version(ws, run):
+    run("one")
+    ws.flows.promote("shout", 1, to="prod")
+    (run("one", settings={"cases": ["b"]}).stored.folder / "manifest.json").write_text("{")
+    ws.delete_run("e", 2)
+    assert unmet(ws, 1) == ["no deleted evidence"]
+    assert ws.flows.promote("shout", 1, to="prod", reason="a bad disk").reason == "a bad disk"
+    run("two")
+    assert unmet(ws, 1) == unmet(ws, 2) == []

@@ -98,3 +98,25 @@ def test_a_small_steady_fall_does_not_pass_because_the_runs_differ_in_repeat(ws,
     with pytest.raises(oe.Error, match="run both with the same repeat"):
         after.require(baseline=before)
     before.require(baseline=after)
+
+
+def test_deleting_a_run_in_which_only_a_score_fell_needs_a_reason(ws, run):
+    run("one", 0.9)
+    ws.gates.set("bot", "prod", oe.Gate("e"))
+    ws.flows.promote("bot", 1, to="prod")
+    run("two", 0.8).delete(), run("two", 0.9)
+    assert unmet(ws, 2) == ["no deleted evidence"]
+
+
+def test_more_repeats_show_no_fall_in_a_score_that_is_only_now_and_then_low(embedded_ws):
+    def record(repeats):
+        outputs = [
+            {"case_id": n, "repeat": repeat, "output": 0.5 if repeat == n + 2 < 10 else 1}
+            for n in range(16)
+            for repeat in range(1, repeats + 1)
+        ]
+        return embedded_ws.record("e", CASES, outputs, [quality])
+
+    before, after = record(1), record(20)
+    changes = after.compare(before).score_changes
+    assert (changes.deciding[0].delta, changes.fallen()) == (-0.0125, [])
