@@ -115,10 +115,12 @@ class Run(Reviewable, Displayed):
 
         A gate at which its failures counted stays blocked until a reason is given, here or on promoting.
         """
+        self.stored.require_exists()
         self.context.delete_run(self.name, self.version, reason)
 
     def rename(self, name: str) -> "Run":
         """Rename its evaluation, with every version, side run and label, and give this run back."""
+        self.stored.require_exists()
         self.context.rename_runs(self.name, name)
         self.stored = self.context.store.run(name, self.version)
         return self

@@ -1,6 +1,7 @@
 """Stopping a run as soon as its comparison with a baseline is decided."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
@@ -74,11 +75,10 @@ def baseline_of(store: Store, run: StoredRun) -> StoredRun | None:
     """The run against which this one may stop early, if there is one and it is still stored."""
     if (stop := run.manifest.early_stop) is None:
         return None
-    try:
-        baseline = store.run(stop.baseline, stop.baseline_version)
-    except NotFound:
-        return None
-    return baseline if baseline.manifest.id == stop.baseline_id else None
+    with contextlib.suppress(NotFound):
+        if (baseline := store.run(stop.baseline, stop.baseline_version)).manifest.id == stop.baseline_id:
+            return baseline
+    return next((renamed for renamed in store.runs() if renamed.manifest.id == stop.baseline_id), None)
 
 
 class EarlyStopper:

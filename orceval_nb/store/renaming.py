@@ -25,11 +25,5 @@ def move(evaluation: Path, name: str, new_name: str) -> None:
 
 def as_named_now(manifest: Manifest, evaluation: Path) -> Manifest:
     """A manifest with the name that its evaluation has now."""
-    names = names_of(evaluation)
-    name = next((each for each in names if slug(each) == evaluation.name), None)
-    if name is None:
-        return manifest
-    stop = manifest.early_stop
-    if stop and stop.baseline in names:
-        stop = structs.replace(stop, baseline=name)
-    return structs.replace(manifest, name=name, early_stop=stop)
+    name = next((each for each in names_of(evaluation) if slug(each) == evaluation.name), None)
+    return manifest if name is None else structs.replace(manifest, name=name)

@@ -43,11 +43,20 @@ def runs_in(folder: Path, case_tables: CaseTables) -> Iterator["StoredRun"]:
             warnings.warn(str(damage), stacklevel=3)
 
 
+def _stamp_of(file: Path) -> tuple[int, int] | None:
+    try:
+        found = file.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_ino, found.st_mtime_ns
+
+
 class StoredRun:
     """One version of an evaluation."""
 
     def __init__(self, folder: Path, case_tables: CaseTables) -> None:
         self.folder = folder
+        self._stamp = _stamp_of(folder / MANIFEST)
         self.manifest = as_named_now(read_manifest(folder / MANIFEST), folder.parent)
         parts.refuse_mixed(folder, self.manifest.id)
         self.lease = Lease(folder)
@@ -80,13 +89,22 @@ class StoredRun:
     @property
     def exists(self) -> bool:
         """Whether it is still here, neither deleted nor renamed."""
-        return (self.folder / MANIFEST).exists()
+        stamp = _stamp_of(self.folder / MANIFEST)
+        # A rename frees the name, so another run may have this folder now.
+        if stamp not in (None, self._stamp) and read_manifest(self.folder / MANIFEST).id == self.manifest.id:
+            self._stamp = stamp
+        return stamp is not None and stamp == self._stamp
+
+    def require_exists(self) -> None:
+        """Raise NotFound if it was deleted or renamed."""
+        if not self.exists:
+            is_emptied = self.folder.exists() and not (self.folder / MANIFEST).exists()
+            raise NotFound(f"{self.label} was {'deleted' if is_emptied else 'renamed'}.")
 
     @property
     def state(self) -> State:
         """The current state. A run that says it is running, but that no process holds, was interrupted."""
-        if not self.exists:
-            raise NotFound(f"{self.label} was {'deleted' if self.folder.exists() else 'renamed'}.")
+        self.require_exists()
         if self._done:
             return self._done
         state = self._read_state()

@@ -52,3 +52,13 @@ def test_an_edited_expectation_is_replaced_only_on_request(embedded_ws):
         run.accept("a")
     run.accept("a", overwrite=True)
     assert (run.expectation_now(run.row("a")), run.accept("a").version) == (("accepted", "no"), 3)
+
+
+@pytest.mark.parametrize("use", [oe.Run.delete, oe.Run.regrade, lambda run: run.rename("f"), oe.Run.scan])
+def test_a_run_that_was_renamed_is_not_taken_for_the_next_of_its_old_name(embedded_ws, use):
+    stale = record(embedded_ws)
+    record(embedded_ws).rename("old")
+    new = record(embedded_ws, output="yes")
+    with pytest.raises(oe.Error, match="e v1 was renamed"):
+        use(stale)
+    assert (stale.exists, new.summary.passed) == (False, 1)

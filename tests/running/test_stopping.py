@@ -135,3 +135,11 @@ def test_a_simulated_chat_can_stop_early_but_not_against_another_user(ws):
     assert first.regrade().compare(first).compared == 1
     with pytest.raises(oe.Error, match="none of these cases with these checks"):
         first.again(target=chat(2), stop_early=True)
+
+
+def test_a_baseline_of_another_name_stays_the_baseline_when_it_is_renamed(ws):
+    baseline = baseline_of(ws, 2)
+    ws.record("other", baseline.stored.cases(), {0: -1, 1: -1})
+    run = ws.prepare_evaluation("other", wrong, baseline.stored.cases(), stop_against=baseline).start()
+    baseline.rename("released")
+    assert (run.stop_baseline.title, run.compare().counts["regressed"]) == ("released v1", 2)
