@@ -12,6 +12,7 @@ from orceval_nb.core.errors import NotFound, listed, not_found
 from orceval_nb.core.files import writing
 from orceval_nb.core.values import Json, encode
 from orceval_nb.store.files import Damaged, numbers_in, read_json, slug, write_json
+from orceval_nb.store.formats import raise_format
 
 
 class Entry(Struct, frozen=True):
@@ -26,8 +27,8 @@ class Entry(Struct, frozen=True):
 class Catalog:
     """The things of one kind. A version, once written, never changes."""
 
-    def __init__(self, folder: Path, kind: str) -> None:
-        self._folder = folder
+    def __init__(self, workspace: Path, kind: str) -> None:
+        self._workspace, self._folder = workspace, workspace / "catalog" / kind
         self._kind = kind
 
     def latest(self) -> list[Entry]:
@@ -84,6 +85,7 @@ class Catalog:
             # As text, because Python holds that true equals 1.
             if latest and encode(body) == encode(latest.body):
                 return latest
+            raise_format(self._workspace)
             version = latest.version + 1 if latest else 1
             write_json(
                 folder / f"{version}.json", Entry(name, version, datetime.datetime.now(datetime.UTC), body)

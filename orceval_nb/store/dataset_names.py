@@ -18,7 +18,7 @@ class DatasetNames:
     """The names that a workspace's datasets were given after their first."""
 
     def __init__(self, workspace: Path) -> None:
-        self._catalog = Catalog(workspace / "catalog" / _KIND, _KIND)
+        self._catalog = Catalog(workspace, _KIND)
 
     def id_of(self, name: str) -> str:
         """The id of the dataset that has or had this name."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
-from msgspec import Struct, structs
+from msgspec import structs
 
 from orceval_nb.cases.case import Case
 from orceval_nb.cases.files import copy_files
@@ -21,7 +21,8 @@ from orceval_nb.store import renaming
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slug, write_json
+from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, slug
+from orceval_nb.store.formats import HEADER, format_of, raise_format
 from orceval_nb.store.lease import LOCK, Lease
 from orceval_nb.store.ledger_file import LedgerFile
 from orceval_nb.store.log import Log
@@ -31,17 +32,10 @@ from orceval_nb.store.stored_run import MANIFEST, StoredRun, runs_in, versions_i
 from orceval_nb.store.write_marks import WriteMarks
 from orceval_nb.store.writer import RunWriter
 
-FORMAT = 1
-_HEADER = "workspace.json"
-
-
-class _FormatFile(Struct):
-    format: int
-
 
 def is_workspace(path: Path) -> bool:
     """Whether a folder already holds a workspace."""
-    return (path / _HEADER).is_file()
+    return (path / HEADER).is_file()
 
 
 class Store:
@@ -55,15 +49,7 @@ class Store:
                 "Give a local folder, and copy it there afterwards."
             )
         self.path = Path(path).expanduser().resolve()
-        header = self.path / _HEADER
-        if not header.exists():
-            write_json(header, _FormatFile(FORMAT))
-        found = read_json(header, _FormatFile).format
-        if found > FORMAT:
-            raise Error(
-                f"{self.path} has workspace format {found}, and this orceval-nb reads up to format {FORMAT}. "
-                "Upgrade orceval-nb to open it."
-            )
+        format_of(self.path)
         self.server_folder = self.path / "temporal"
         self.case_tables = CaseTables(self.path / "cases")
         self.files = blobs.opened(self.path)
@@ -72,7 +58,7 @@ class Store:
 
     def catalog(self, kind: str) -> Catalog:
         """The named, versioned things of one kind."""
-        return Catalog(self.path / "catalog" / kind, kind)
+        return Catalog(self.path, kind)
 
     def save_cases(self, cases: Sequence[Case]) -> str:
         """Store a list of cases, and give its key. The same cases have the same key."""
@@ -108,6 +94,7 @@ class Store:
         self, manifest: Manifest, outputs: Iterable[Output] | None = None
     ) -> tuple[StoredRun, RunWriter]:
         """Begin the next version of an evaluation. `outputs` are those that it is to grade, if recorded."""
+        raise_format(self.path)
         evaluation = self._runs / slug(manifest.name)
         with writing(evaluation):
             for version in itertools.count(max(numbers_in(evaluation), default=0) + 1):
@@ -124,6 +111,7 @@ class Store:
 
     def reopen_run(self, run: StoredRun, budget_usd: float | None) -> RunWriter:
         """Take over a run that has stopped, to add its remaining rows."""
+        raise_format(self.path)
         return RunWriter(run.folder, run.manifest, run.label, budget_usd, self.files)
 
     def lease(self, name: str) -> Lease:
@@ -192,6 +180,7 @@ class Store:
         if (labels / slug(name)).exists():  # Copied first, so that a crash leaves either name with its own.
             with writing(labels):
                 shutil.copytree(labels / slug(name), labels / slug(new_name), dirs_exist_ok=True)
+        raise_format(self.path)
         for old, new in names.items():
             renaming.move(self._runs / slug(old), old, new)
         shutil.rmtree(labels / slug(name), ignore_errors=True)

@@ -1,5 +1,6 @@
 """format_1/ was written by release 0.1.0. Every later release must open it whole, so never rewrite it."""
 
+import json
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,6 +51,18 @@ def test_its_datasets_evaluators_flows_gates_prices_and_studies_are_all_there(ol
     assert "support v1 was made by release 0.1.0" in str(old.gates.check("support_agent", 1, "prod"))
     assert old.prices.current()["openai/local"].output == 8
     assert len(old.open_study("models").table) == 2
+
+
+@pytest.mark.parametrize(
+    "add", [lambda ws: ws.run("sums").regrade(), lambda ws: ws.run("sums").set_aside("a trial")]
+)
+def test_it_stays_open_to_its_own_release_until_something_is_added(old, add):
+    def its_format():
+        return json.loads((old.path / "workspace.json").read_text())["format"]
+
+    assert (old.run("sums").summary.passed, len(old.gates.table), its_format()) == (3, 1, 1)
+    add(old)
+    assert its_format() == 2
 
 
 def test_it_can_be_added_to(old):

@@ -73,8 +73,8 @@ def test_a_copy_works_without_the_original(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "workspace.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(oe.Error, match=r"format 2.*Upgrade"):
+    (tmp_path / "workspace.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(oe.Error, match=r"format 3.*Upgrade"):
         oe.Workspace(tmp_path)
 
 
