@@ -54,7 +54,7 @@ def test_its_datasets_evaluators_flows_gates_prices_and_studies_are_all_there(ol
 
 
 @pytest.mark.parametrize(
-    "add", [lambda ws: ws.run("sums").regrade(), lambda ws: ws.run("sums").set_aside("a trial")]
+    "add", [lambda ws: ws.run("sums").regrade(), lambda ws: ws.prices.set("a/b", input=1, output=1)]
 )
 def test_it_stays_open_to_its_own_release_until_something_is_added(old, add):
     def its_format():
