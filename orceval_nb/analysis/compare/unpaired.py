@@ -113,6 +113,8 @@ class _TwoMeansTest(MeanTest):
 class _MeanChange(ScoreChange):
     """The difference between one score's means."""
 
+    is_even = True  # No test of it goes by signs, so unequal repeats do not matter.
+
     def __init__(self, now: Score, before: Score, planned: Sequence[pl.DataFrame], alpha: float) -> None:
         self.name, self.decides, self.alpha, self._sides = now.name, now.decides, alpha, (now, before)
         self._tables = [

@@ -92,7 +92,9 @@ def test_a_deciding_score_that_falls_is_found_while_every_row_passes(ws):
     assert (diff.verdict, diff.pass_rate_verdict, score["verdict"]) == ("worse", "inconclusive", "worse")
     assert score["low"] < -0.1 < score["high"] < 0
     assert not diff.no_worse(3)
+    assert "the score 'quality' fell from 0.7" in diff.conclusion
     assert same.compare(first).verdict == "inconclusive"
+    assert "The score 'quality' went from 0.7" in same.compare(first).conclusion
     means = lower.trend_pl.filter("is_score")
     assert means["mean"].to_list() == pytest.approx([0.75, 0.75, 0.65], abs=0.02)
     assert ((means["low"] < means["mean"]) & (means["mean"] < means["high"])).all()
