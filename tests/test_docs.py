@@ -1,5 +1,7 @@
 import inspect
+import os
 import re
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -10,6 +12,7 @@ import orceval_nb as oe
 from orceval_nb import llm
 
 ROOT = Path(__file__).parents[1]
+RELEASED = "16691a6"
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -22,22 +25,40 @@ def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch, temporal_address):
+    def run(text):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_address)
+        script = tmp_path / "examples.py"
+        script.write_text("\n".join(EXAMPLE.findall(text)), encoding="utf-8")
+        module = types.ModuleType("examples")
+        monkeypatch.setitem(sys.modules, "examples", module)
+        try:
+            exec(compile(text_of(script), script, "exec"), vars(module))
+        finally:
+            for value in list(vars(module).values()):
+                if isinstance(value, oe.Workspace):
+                    value.close()
+        return module
+
+    return run
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=name_of)
-def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, temporal_address):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_address)
-    script = tmp_path / "examples.py"
-    script.write_text("\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")
-    module = types.ModuleType("examples")
-    monkeypatch.setitem(sys.modules, "examples", module)
-    try:
-        exec(compile(text_of(script), script, "exec"), vars(module))
-    finally:
-        for value in list(vars(module).values()):
-            if isinstance(value, oe.Workspace):
-                value.close()
-    assert module.oe is oe
+def test_the_examples_of_a_page_run(page, run_examples):
+    assert run_examples(text_of(page)).oe is oe
+
+
+def git(*arguments):
+    return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+
+
+@pytest.mark.skipif(not os.environ.get("LONG_TESTS"), reason="It takes a minute. Set LONG_TESTS=1.")
+@pytest.mark.parametrize("page", git("grep", "-l", "^```python", RELEASED, "--", "README.md", "docs").split())
+def test_the_examples_of_the_last_release_still_run(page, run_examples):
+    assert run_examples(git("show", page)).oe is oe
 
 
 def headings_of(page):
