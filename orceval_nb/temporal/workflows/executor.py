@@ -25,7 +25,7 @@ from orceval_nb.temporal.history.decoding import Unreadable
 from orceval_nb.temporal.history.events import HistoryCall
 from orceval_nb.temporal.history.tracing import every_call, traced
 from orceval_nb.temporal.history.watchdog import needs_plugin
-from orceval_nb.temporal.protocol import GUARDED, PROBE_TYPE, GuardSettings, Inventory
+from orceval_nb.temporal.protocol import GUARDED, PROBE_TYPE, REVISION, GuardSettings, Inventory
 from orceval_nb.temporal.server.connection import Connection
 from orceval_nb.temporal.workflows.arguments import arguments_of, check_size, parameters_for
 from orceval_nb.temporal.workflows.chatting import ChatPlay
@@ -94,6 +94,11 @@ class WorkflowExecutor:
         return msgspec.json.decode(answer, type=Inventory) if isinstance(answer, str) else None
 
     @property
+    def _sees_drops(self) -> bool:
+        """Whether the worker has a plugin that sees the signals which its SDK drops."""
+        return self._target.name in self._inventory.workflows and self._inventory.revision == REVISION
+
+    @property
     def writes_unannounced(self) -> bool:
         """Whether it is live: an activity, a signal or a child needs nothing of us."""
         return self._options.live
@@ -120,8 +125,7 @@ class WorkflowExecutor:
             play = self._play(input, events)
             names = self._inventory.workflows.get(target.name)
             arguments: list[Any] = arguments_of(play.input, names, unpack=target.unpack)
-            # Only the plugin sees a signal that the worker drops.
-            guarded = self._guarded or (names is not None and any("signal" in event for event in events))
+            guarded = self._guarded or (self._sees_drops and any("signal" in event for event in events))
             settings = self._guard_settings(recorded_calls, events) if guarded else None
             if not self._client.data_converter.external_storage:
                 check_size(arguments, settings, events, ours=self._worker is not None)
@@ -253,7 +257,7 @@ class WorkflowExecutor:
 
     def _signal_in_doubt(self, workflow: HistoryCall, events: Sequence[Event]) -> str | None:
         """A signal from outside that a worker without the plugin may have dropped."""
-        received = () if self._target.name in self._inventory.workflows else workflow.received
+        received = () if self._sees_drops else workflow.received
         risky = (each for each in received if each.kind == "signal" and each.arguments and not each.sender)
         quiet = [(event["signal"], event.get("args")) for event in events if event.get("quiet")]
         unshown = (each for each in risky if not each.had_effect and (each.name, each.arguments) not in quiet)

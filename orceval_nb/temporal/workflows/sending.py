@@ -196,7 +196,9 @@ class Play:
 
     def shows_in(self, workflow: HistoryCall) -> bool:
         """Whether the history of an execution that nobody watched to its end shows the whole play."""
-        got, sent = (input_fingerprint(None, each) for each in (events_of(workflow), self._events))
+        # No history says that a signal was marked as quiet.
+        unmarked = [event | {"quiet": False} for event in self._events]
+        got, sent = (input_fingerprint(None, each) for each in (events_of(workflow), unmarked))
         return not self._events or got == sent
 
     def as_played(self, workflow: HistoryCall) -> HistoryCall:

@@ -12,7 +12,7 @@ from orceval_nb.core import background
 from orceval_nb.core.trace import Usage
 from orceval_nb.temporal.engine import Engine
 from orceval_nb.temporal.executor import Options
-from orceval_nb.temporal.workflows import following
+from orceval_nb.temporal.workflows import following, plugin
 from tests.temporal.workflows import desk
 from tests.waiting import until
 
@@ -190,12 +190,13 @@ def test_an_execution_that_ended_without_its_events_while_nobody_watched_does_no
         target = oe.Workflow("Approval", task_queue=QUEUE, readonly=["look_up"])
         executor = await engine.prepare(target, Options(live=True))
         try:
-            return [await executor.recover(each, [NO]) for each in ids]
+            quiet = await executor.recover(ids[1], [NO | {"quiet": True}])
+            return [*[await executor.recover(each, [NO]) for each in ids], quiet]
         finally:
             await engine.close()
 
-    expired, decided = background.wait(recovered())
-    assert (expired, decided.output) == (None, "refused")
+    expired, decided, quiet = background.wait(recovered())
+    assert (expired, decided.output, quiet.output) == (None, "refused", "refused")
 
 
 def test_only_a_workflow_takes_events(ws):
@@ -227,6 +228,22 @@ def test_without_the_plugin_a_signal_that_shows_no_effect_passes_only_if_marked_
     run = ws.evaluate("e", oe.Workflow("Approval", task_queue=QUEUE), cases, live=True)
     assert run.rows.status.tolist() == ["error", "pass", "pass"]
     assert "Nothing shows that the signal 'note' reached its handler" in run.rows.error[0]
+
+
+def test_an_older_plugin_is_not_trusted_to_see_a_dropped_signal(ws, client, monkeypatch):
+    async def serve():
+        settings = {"workflow_runner": UnsandboxedWorkflowRunner(), "plugins": [oe.Plugin()], "build_id": "1"}
+        own = {"task_queue": uuid.uuid4().hex, "workflows": [desk.Approval], "activities": desk.ACTIVITIES}
+        return await Worker(client, **own, **settings).__aenter__()
+
+    monkeypatch.setattr(plugin, "REVISION", 1)
+    worker = background.wait(serve())
+    events = [{"signal": "note", "args": [3]}, NO]
+    execution = ws.execute(
+        oe.Workflow("Approval", task_queue=worker.task_queue), "A", live=True, events=events
+    )
+    background.wait(worker.shutdown())
+    assert "Nothing shows that the signal 'note' reached its handler" in execution.error
 
 
 def test_a_row_that_is_cut_off_on_its_own_worker_keeps_what_was_held_for_it(ws, client):
