@@ -21,10 +21,10 @@ from orceval_nb.temporal.history.agent_activities import possible_writes
 from orceval_nb.temporal.history.events import HistoryCall, read_run
 from orceval_nb.temporal.history.spans import Spans
 from orceval_nb.temporal.history.tracing import every_call, traced
-from orceval_nb.temporal.protocol import LEDGER_TYPE, PROBE_TYPE
+from orceval_nb.temporal.protocol import LEDGER_TYPE, PROBE_TYPE, READINESS_TYPE
 from orceval_nb.temporal.server.connection import Connection
 
-_PROBES = (PROBE_TYPE, LEDGER_TYPE, "OrcevalReadiness")
+_PROBES = (PROBE_TYPE, LEDGER_TYPE, READINESS_TYPE)
 _PAGE = 1000
 _AT_ONCE = 16
 

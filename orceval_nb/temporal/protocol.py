@@ -18,6 +18,7 @@ GUARDED: Final = "orceval:"
 REVISION: Final = 2
 """A change to these messages or to the guard's rules must raise it, so that older workers are refused."""
 PROBE_TYPE: Final = "OrcevalPluginProbe"
+READINESS_TYPE: Final = "OrcevalReadiness"
 LEDGER_TYPE: Final = "OrcevalLedger"
 RECORD_ACTIVITY: Final = "orceval_note"
 SETTINGS_KEY: Final = "orceval_settings"

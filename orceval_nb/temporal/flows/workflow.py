@@ -25,6 +25,7 @@ from orceval_nb.temporal.flows.limits import LONGEST_WAIT, MOST_BYTES, Failure, 
 from orceval_nb.temporal.flows.messages import FLOW_TYPE, Report, Start, packed, unpacked
 from orceval_nb.temporal.flows.tools import ToolDispatcher
 from orceval_nb.temporal.flows.turns import ChatPlayer
+from orceval_nb.temporal.protocol import READINESS_TYPE
 from orceval_nb.temporal.server.payloads import too_large
 
 _FAILURE_BYTES: Final = 20_000
@@ -40,7 +41,7 @@ class FlowWorkflow:
         return await _Interpreter(unpacked(start, Start)).run()
 
 
-@workflow.defn(name="OrcevalReadiness")
+@workflow.defn(name=READINESS_TYPE)
 class ReadinessWorkflow:
     """Checks that a live worker polls the queue, and gives its reason if it cannot serve a flow."""
 
