@@ -42,7 +42,10 @@ class Lineup:
     """The `datasets` that would run now. Listing them imports no code and stores nothing."""
 
     def __init__(self, context: Context, only: Collection[str] | None = None) -> None:
-        self._context, self._only = context, only
+        self._context, self._only = context, None
+        if only is not None:
+            names = {only} if isinstance(only, str) else set(only)
+            self._only = {context.datasets[name].name for name in names - set(context.datasets.removed())}
         self.datasets = self._list()[0]
         self.runs: dict[str, PreparedRun] = {}
         """After `load`, each dataset's run, with its `writing_tools` and `forecast`."""

@@ -1,5 +1,6 @@
 """Studies that a workspace runs and keeps, and starting one."""
 
+import copy
 import functools
 import itertools
 import math
@@ -143,10 +144,8 @@ class PreparedStudy:
         goal: Goal = "cheapest",
         **settings: Any,
     ) -> None:
-        grid, data = (
-            _checked_grid(context, models, params, margin_pct, search, goal),
-            context.datasets.of(dataset),
-        )
+        grid = _checked_grid(context, models, params, margin_pct, search, goal)
+        data = copy.copy(context.datasets.of(dataset))  # The caller's object follows its later edits.
         chosen = settings | grid.settings_of(grid.baseline)
         plan = plan_evaluation(
             context, name, target, data, evaluators, as_draft=False, purpose="study", **chosen

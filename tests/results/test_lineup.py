@@ -74,3 +74,10 @@ def test_retrying_a_live_dataset_never_repeats_a_write(ws):
     with pytest.raises(oe.Error, match="each that errored may have written"):
         batch.retry("d")
     assert (PAID, batch.table_pl["status"].to_list()) == (["x"], ["error"])
+
+
+def test_only_names_whole_datasets_that_exist(embedded_ws):
+    add(embedded_ws, "d"), add(embedded_ws, "dd")
+    assert list(embedded_ws.prepare_all("dd").datasets) == ["dd"]
+    with pytest.raises(oe.NotFound, match="no dataset 'ddd'"):
+        embedded_ws.prepare_all(["ddd"])

@@ -40,3 +40,9 @@ def test_a_prepared_run_knows_when_it_is_out_of_date(ws, letters, monkeypatch, w
         monkeypatch.setitem(LIMIT, "most", 2)
     with pytest.raises(oe.Error, match=f"because {what} changed"):
         prepared.require_current()
+
+
+def test_a_prepared_study_runs_the_cases_that_it_listed(ws, letters):
+    study = ws.prepare_study("s", shout, letters, params={"times": [1, 2]})
+    letters.add(oe.Case("c", "C"))
+    assert study.start().progress == (study.rows, study.rows) == (4, 4)
