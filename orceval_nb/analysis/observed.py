@@ -1,12 +1,13 @@
-"""The models and tools that a run's first rows show its target to use, for a form to suggest."""
+"""The models and tools that a run's rows show it to use."""
 
 from typing import Final, NamedTuple
 
 import polars as pl
 
 from orceval_nb.core.swaps import EVERY_MODEL, by_key
+from orceval_nb.llm.demo_models import PROVIDER
 from orceval_nb.store import StoredRun
-from orceval_nb.targets import Target
+from orceval_nb.targets import Target, target_from_spec
 
 _ROWS_READ: Final = 200
 
@@ -17,6 +18,24 @@ class Observed(NamedTuple):
     models: list[str]
     """Those that its own code asked for."""
     tools: list[str]
+
+
+def models_in(run: StoredRun, most_rows: int | None = None) -> set[str]:
+    """The models that a run's target and judges name, and those that its rows called."""
+    calls = run.scan().slice(0, most_rows).select(pl.col("model_calls").explode().struct.field("model"))
+    models = {*calls.unique().collect()["model"], *(getattr(each, "model", None) for each in run.evaluators)}
+    models |= set(target_from_spec(run.manifest.target).models().values() if run.manifest.target else ())
+    return {each for each in models if isinstance(each, str)}
+
+
+def is_stand_in(model: str) -> bool:
+    """Whether a model is one of the demo's keyword rules."""
+    return model.startswith(f"{PROVIDER}/")
+
+
+def has_stand_in(run: StoredRun) -> bool:
+    """Whether a stand-in answered for its target or a judge."""
+    return any(map(is_stand_in, models_in(run, _ROWS_READ)))
 
 
 def observed_in(run: StoredRun, target: Target) -> Observed:

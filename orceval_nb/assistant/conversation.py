@@ -116,7 +116,7 @@ def _standard_answer(focus: Focus, question: str) -> Answer:
         call = standard_call(question, focus)
         if call is None:
             raise Error(
-                "That question needs a model, such as 'openai/gpt-4o-mini'. Without one, you can ask "
+                "That question needs a model, such as 'openai/gpt-6-luna'. Without one, you can ask "
                 f"{listed(STANDARD_QUESTIONS)}."
             )
         return call.answer(focus)

@@ -13,6 +13,10 @@ from typing import Final
 from orceval_nb.core.phrases import AS_OPTIONS, LABELS, ON_SCREEN
 
 _QUOTED: Final = r"""(?<!\w)(?:'(?:\\.|[^'\\\n])*+'|"(?:\\.|[^"\\\n])*+")(?!\w)"""
+_NAMES: Final = re.compile(
+    rf"(?P<score>'macro_f1'|\bmacro_f1\b)|{_QUOTED}"
+    r"|\b(?P<name>[^\W_]++(?:_[^\W_]++)++)(?:(?P<equals>=)|(?=: [^\n→]{1,60} →))"
+)
 _VALUE: Final = r"([^\n]{1,400}?)"
 
 
@@ -62,6 +66,17 @@ def plainly(message: str) -> str:
     Give it no output, input or judge's reason: those are not ours to reword.
     """
     return _SCREEN(message)
+
+
+def names_in_words(text: str) -> str:
+    """Our label or sentence without Python's underscores: `max_tokens=200` is "max tokens = 200"."""
+
+    def reworded(found: re.Match[str]) -> str:
+        if found["score"]:
+            return "macro-F1"
+        return found["name"].replace("_", " ") + " = " * bool(found["equals"]) if found["name"] else found[0]
+
+    return _NAMES.sub(reworded, text)
 
 
 def with_options(message: str) -> str:

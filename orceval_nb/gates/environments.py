@@ -14,7 +14,7 @@ from orceval_nb.gates.check import GateCheck, exact_version
 from orceval_nb.gates.evidence import Pin
 from orceval_nb.gates.gate import Gate, GateResult
 from orceval_nb.gates.promotions import Promotion, PromotionLog, Version, log_table
-from orceval_nb.gates.withdrawals import Withdrawal, log_withdrawal, withdrawals
+from orceval_nb.gates.withdrawals import Withdrawal, log_withdrawal
 from orceval_nb.library.flows import DRAFT, Flows
 from orceval_nb.store import Entry, Store, StoredRun
 from orceval_nb.store.files import Damaged
@@ -183,11 +183,6 @@ class Gates:
         if not run.manifest.target:
             raise Error(f"{run.label} holds recorded outputs, which are no evidence at a gate anyway.")
         log_withdrawal(self._store, Withdrawal.of(run, "set aside", reason))
-
-    def reason_set_aside(self, run: StoredRun) -> str | None:
-        """Why a run was set aside, if it was."""
-        events = withdrawals(self._store, flow) if (flow := run.manifest.target_name) else []
-        return next((each.reason for each in reversed(events) if each.run_id == run.manifest.id), None)
 
     def is_evidence(self, run: StoredRun) -> bool:
         """Whether a run's rows could count at some gate."""

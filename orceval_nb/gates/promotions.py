@@ -10,6 +10,7 @@ import polars as pl
 from orceval_nb.core.values import Json
 from orceval_nb.gates.withdrawals import withdrawals
 from orceval_nb.store import Entry, Store
+from orceval_nb.store.stored_run import WITHDRAWALS
 
 Version = int | str
 """A published flow's number, or an existing workflow's deployment version."""
@@ -101,7 +102,7 @@ def _event(entry: Entry) -> Promotion:
 
 def log_table(store: Store, flow: str | None) -> pl.DataFrame:
     """The promotions, rollbacks and withdrawals of one flow or of all, oldest first."""
-    logged = {*store.catalog("promotions").names(), *store.catalog("withdrawals").names()}
+    logged = {*store.catalog("promotions").names(), *store.catalog(WITHDRAWALS).names()}
     records: list[tuple[object, ...]] = []
     for name in sorted(logged) if flow is None else [flow]:
         records += map(_log_record, PromotionLog(store, name).events())

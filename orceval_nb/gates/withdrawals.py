@@ -9,6 +9,7 @@ import msgspec
 from orceval_nb.analysis.scores.values import readings
 from orceval_nb.store import Store, StoredRun
 from orceval_nb.store.files import Damaged
+from orceval_nb.store.stored_run import WITHDRAWALS
 
 Action = Literal["set aside", "deleted"]
 
@@ -68,7 +69,7 @@ def _has_scores(run: StoredRun) -> bool:
 
 def withdrawals(store: Store, flow: str) -> list[Withdrawal]:
     """A flow's withdrawals, oldest first."""
-    return [msgspec.convert(entry.body, Withdrawal) for entry in store.catalog("withdrawals").history(flow)]
+    return [msgspec.convert(entry.body, Withdrawal) for entry in store.catalog(WITHDRAWALS).history(flow)]
 
 
 def unexplained(events: Sequence[Withdrawal]) -> list[Withdrawal]:
@@ -81,4 +82,4 @@ def log_withdrawal(store: Store, event: Withdrawal) -> None:
     """Add a withdrawal to the log, unless it is there already, as when a cell is run again."""
     logged = ((old.subject, old.action, old.reason) for old in withdrawals(store, event.flow))
     if (event.subject, event.action, event.reason) not in logged:
-        store.catalog("withdrawals").put(event.flow, msgspec.to_builtins(event))
+        store.catalog(WITHDRAWALS).put(event.flow, msgspec.to_builtins(event))

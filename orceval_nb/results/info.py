@@ -131,7 +131,7 @@ class RunInfo(RunWork):
     @property
     def reason_set_aside(self) -> str | None:
         """Why it was set aside, if it was."""
-        return self.context.gates.reason_set_aside(self.stored)
+        return self.stored.reason_set_aside
 
     @property
     def can_resume(self) -> bool:

@@ -78,7 +78,7 @@ def resume(run: Run, budget_usd: Budget = ABSENT) -> Rerun[Run]:
     lines = [
         f"{run.planned - finished:,} of {counted(run.planned, 'row')}",
         *_as_it_ran(run),
-        f"{_budget(budget)}, with {money(run.spent_usd)} spent",
+        budget_in_words(budget, run.spent_usd),
     ]
     return Rerun(
         f"the rest of {run.title}",
@@ -116,7 +116,7 @@ def retry(run: Run, *, release: bool = False) -> Rerun[Run]:
         *(f"{title}: {_names(run, keys, every=release)}" for title, keys in groups.items() if keys),
         *_listed("These errors were already retried in", earlier),
         *_as_it_ran(run),
-        f"{_budget(run.settings['budget_usd'])}, with {money(run.spent_usd)} spent",
+        budget_in_words(run.settings["budget_usd"], run.spent_usd),
     ]
     return Rerun(
         f"the errors of {run.title} again",
@@ -164,6 +164,11 @@ def confirm(diff: Diff[Run], times: int = 10) -> Rerun[Confirmation]:
 def _as_it_ran(run: Run) -> list[str]:
     target = [f"Target: {run.target_name}, as {run.title} ran it"] if run.kind == "executed" else []
     return [*target, *_listed("Models", run.paid_models)]
+
+
+def budget_in_words(budget_usd: float | None, spent_usd: float) -> str:
+    """The line that says under which budget work would go on."""
+    return f"{_budget(budget_usd)}, with {money(spent_usd)} spent"
 
 
 def _budget(usd: float | None) -> str:

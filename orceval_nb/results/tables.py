@@ -7,12 +7,11 @@ from msgspec import structs
 
 from orceval_nb.analysis import summary
 from orceval_nb.analysis.fields import field_table
-from orceval_nb.analysis.observed import Observed, observed_in
+from orceval_nb.analysis.observed import Observed, is_stand_in, models_in, observed_in
 from orceval_nb.analysis.scores.summary import run_scores, score_table, with_scores
 from orceval_nb.cases import Case
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.values import loads
-from orceval_nb.llm.demo_models import PROVIDER
 from orceval_nb.results.info import RunInfo
 from orceval_nb.running.context import Context
 from orceval_nb.running.retrying import Retriable, held_back
@@ -81,12 +80,7 @@ class Results(RunInfo):
     @property
     def paid_models(self) -> list[str]:
         """The models that it names or was seen to call, its judges' too, but for the stand-ins."""
-        called = self.stored.scan().select(pl.col("model_calls").explode().struct.field("model").unique())
-        models = {*called.collect()["model"], *(getattr(each, "model", None) for each in self.evaluators)}
-        models |= set(self.target.models().values() if self.target else ())
-        return sorted(
-            each for each in models if isinstance(each, str) and not each.startswith(f"{PROVIDER}/")
-        )
+        return sorted(each for each in models_in(self.stored) if not is_stand_in(each))
 
     def case(self, case_id: str) -> Case:
         """One case as the run saw it."""

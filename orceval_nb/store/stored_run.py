@@ -14,6 +14,7 @@ from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.evaluators.naming import unique_names
 from orceval_nb.store import columns, parts
 from orceval_nb.store.case_tables import CaseTables
+from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slug, write_json
 from orceval_nb.store.hiding import restored_row
@@ -25,6 +26,8 @@ from orceval_nb.store.rows import Row, grade_of, trace_of
 from orceval_nb.store.tables import records_of
 
 MANIFEST, STATE, STARTED = "manifest.json", "state.json", "started"
+WITHDRAWALS = "withdrawals"
+"""The catalog of the runs that were set aside or deleted, by flow."""
 _MIXED, _DECIDED = "mixed.json", "decided"
 _TRIES = 5
 
@@ -79,6 +82,19 @@ class StoredRun:
     def versions(self) -> list[int]:
         """Every version of this evaluation, oldest first."""
         return versions_in(self.folder.parent)
+
+    @property
+    def parent(self) -> "StoredRun | None":
+        """The version whose rows it regrades or retries, unless that was deleted."""
+        folder = self.folder.with_name(str(self.manifest.parent))
+        return StoredRun(folder, self._case_tables) if (folder / MANIFEST).exists() else None
+
+    @property
+    def reason_set_aside(self) -> str | None:
+        """Why it was set aside, if it was."""
+        log, flow = Catalog(self.folder.parents[2], WITHDRAWALS), self.manifest.target_name
+        events = [entry.body for entry in log.history(flow)] if flow else []
+        return next((each["reason"] for each in reversed(events) if each["run_id"] == self.manifest.id), None)
 
     def side_runs(self, purpose: Purpose) -> list["StoredRun"]:
         """The side runs of one purpose that were made for any version of this evaluation, oldest first."""
@@ -206,6 +222,10 @@ class StoredRun:
     def cases(self) -> list[Case]:
         """The dataset as the run saw it, with any cases that it left out."""
         return self._cases
+
+    def scan_cases(self) -> pl.LazyFrame:
+        """The stored columns of `cases`."""
+        return self._case_tables.scan(self.manifest.cases_key)
 
     def case(self, case_id: str) -> Case:
         """One case as the run saw it."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
+from orceval_nb.analysis.critical import retried_failures
 from orceval_nb.core.errors import listed
 from orceval_nb.core.values import Json
 from orceval_nb.core.wording import counted
@@ -13,7 +14,7 @@ from orceval_nb.studies.analysis import StudyAnalysis
 from orceval_nb.views import runs, scores
 from orceval_nb.views.blocks import Banner, Facts, Header
 from orceval_nb.views.junit import JUnitCase, Problem
-from orceval_nb.views.pages.caveats import run_caveats
+from orceval_nb.views.pages.caveats import critical_doubts, run_caveats
 from orceval_nb.views.pages.page import Blocks, Page
 from orceval_nb.views.pages.run import PASS_RATE_METHOD, run_data, run_facts, unfinished_outcomes
 
@@ -65,7 +66,7 @@ class StudyPage(Page):
         if len(failed):
             said = f"{counted(len(failed), 'critical case')} did not pass with {kept.label}"
             return Banner("warn", f"{found.title}. {said}", f"{said}: {listed(failed)}.\n{found.text}")
-        if len(critical):
+        if len(critical) and not retried_failures(kept.run)["critical"].any():
             said = f"Every critical case that ran passed with {kept.label}."
             return Banner(found.status, found.title, f"{found.text}\n{said}")
         return found
@@ -77,7 +78,13 @@ class StudyPage(Page):
             for choice in study.tests
             if (ids := choice.critical_ids("broken"))
         ]
-        return [*broken, *run_caveats([(each.label, each.run, each.summary) for each in study.choices])]
+        kept = study.recommendation.choice or study.baseline
+        doubts = critical_doubts(kept.label, kept.run)
+        return [
+            *doubts,
+            *broken,
+            *run_caveats([(each.label, each.run, each.summary) for each in study.choices]),
+        ]
 
     def figures(self) -> Blocks:
         return [

@@ -111,6 +111,8 @@ def obstacle(study: StudyTests, choice: Choice) -> str | None:
 
 def _incomplete(study: StudyTests, choice: Choice) -> str | None:
     for side, whose in ((choice, "its"), (study.baseline, "the baseline's")):
+        if side.run.mixed:
+            return f"{whose} code changed while it ran; run it again"
         if side.summary.partial:
             done = f"{side.summary.total:,} of {whose} {counted(side.summary.planned, 'row')}"
             return f"only {done} have finished; wait, or resume()"

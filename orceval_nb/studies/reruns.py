@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from orceval_nb.core.errors import listed
 from orceval_nb.core.values import ABSENT
-from orceval_nb.core.wording import counted, money
-from orceval_nb.results.reruns import Rerun
+from orceval_nb.core.wording import counted
+from orceval_nb.results.reruns import Rerun, budget_in_words
 from orceval_nb.running.plan import RunSettings
 from orceval_nb.running.pool import Budget
 from orceval_nb.studies.study import Study
@@ -44,7 +44,7 @@ def _rerun(
     cap = study.budget_usd if budget is ABSENT else RunSettings(budget_usd=budget).budget_usd
     lines += [
         f"Target: {first.target_name}, as the study began",
-        f"{'No budget' if cap is None else f'A budget of {money(cap)}'}, with {money(study.spent_usd)} spent",
+        budget_in_words(cap, study.spent_usd),
     ]
     is_paid = any(run.paid_models for run in study.runs)
     return Rerun(f"{what} of {study.name}", lines, first.live, is_paid, begin, lambda: state() == before)

@@ -7,6 +7,7 @@ import polars as pl
 
 from orceval_nb.analysis.summary import summarize
 from orceval_nb.core import wording
+from orceval_nb.core.spelling import names_in_words
 from orceval_nb.core.wording import counted
 from orceval_nb.views.marks import COLOURS, mark_of
 from orceval_nb.views.markup import short_id
@@ -23,17 +24,12 @@ _LINE_SHARE: Final = 0.14
 _LABEL_HEIGHT_PX: Final = 15
 _SYMBOLS: Final = {"pass": "circle", "fail": "x", "error": "triangle-up", "unchecked": "circle-open"}
 _PERCENT_AXIS: Final = {"range": [-2, 102], "ticksuffix": "%", "zeroline": False}
-_DOLLAR_AXIS: Final = {"tickprefix": label("$"), "exponentformat": "none"}
-_HOVER: Final = "%{hovertext}<extra></extra>"
+DOLLAR_AXIS: Final = {"tickprefix": label("$"), "exponentformat": "none"}
+HOVER: Final = "%{hovertext}<extra></extra>"
 MEASURES: Final[dict[str, tuple[str, Callable[[float], str], dict[str, Any]]]] = {
     "latency_ms": ("Latency per row", wording.duration, {"ticksuffix": " ms", "tickformat": ",~r"}),
-    "cost_usd": ("Cost per row", wording.money, _DOLLAR_AXIS),
+    "cost_usd": ("Cost per row", wording.money, DOLLAR_AXIS),
     "total_tokens": ("Tokens per row", wording.count, {}),
-}
-_SWEPT: Final[dict[str, tuple[str, Callable[[float], str], dict[str, Any]]]] = {
-    "pass_pct": ("Pass rate", wording.percent, {"ticksuffix": "%", "zeroline": False}),
-    "cost_per_case_usd": ("Cost per case", wording.money, _DOLLAR_AXIS | {"rangemode": "tozero"}),
-    "avg_latency_ms": ("Latency", wording.duration, {"ticksuffix": " ms", "rangemode": "tozero"}),
 }
 
 
@@ -156,7 +152,10 @@ def _stacked(choice: str) -> str:
 
     A long line loses its middle, since model names differ at the end.
     """
-    lines = (each if len(each) <= 36 else f"{each[:12]}…{each[-23:]}" for each in choice.split(", "))
+    lines = (
+        each if len(each) <= 36 else f"{each[:12]}…{each[-23:]}"
+        for each in names_in_words(choice).split(", ")
+    )
     return "<br>".join(map(label, lines))
 
 
@@ -174,7 +173,7 @@ def rate_chart(title: str, estimates: Sequence[Estimate]) -> Figure:
             "error_x": whiskers([(estimate.pct, estimate.interval)], COLOURS[estimate.tone]),
             "marker": {"size": 9, "color": COLOURS[estimate.tone]},
             "hovertext": [f"{label(estimate.name, 100)}<br>{_rate_text(estimate)}"],
-            "hovertemplate": _HOVER,
+            "hovertemplate": HOVER,
         }
         for line, estimate in enumerate(estimates)
     ]
@@ -210,7 +209,7 @@ def trend_chart(runs: Sequence["StoredRun"]) -> Figure | None:
         "error_y": whiskers([(each.pct, each.interval) for each in estimates], "rgba(91,108,240,0.4)"),
         "marker": {"size": 8, "symbol": symbols},
         "hovertext": [f"{estimate.name}<br>{_rate_text(estimate)}" for estimate in estimates],
-        "hovertemplate": _HOVER,
+        "hovertemplate": HOVER,
     }
     across = {"tickprefix": "v", "dtick": len(runs) // 12 + 1, "showgrid": False, "zeroline": False}
     return figure("Pass rate by version", [trace], xaxis=across, yaxis={"ticksuffix": "%"}, height=220)
@@ -233,7 +232,7 @@ def difference_chart(comparison: "Comparison") -> Figure | None:
         "error_x": whiskers([(delta, bounds)], colour),
         "marker": {"size": 11, "color": colour, "symbol": "diamond"},
         "hovertext": [f"{wording.points(bounds[0])} to {wording.points(bounds[1])} points"],
-        "hovertemplate": _HOVER,
+        "hovertemplate": HOVER,
     }
     across = {"range": [-reach, reach], "zerolinewidth": 2, "title": {"text": "← worse · points · better →"}}
     return figure(
@@ -316,7 +315,7 @@ def frontier_chart(study: _StudyTables) -> Figure | None:
                     f"{label(each.name, 100)}<br>{_rate_text(each)}<br>{label(wording.money(cost))} a case"
                     for each, cost in zip(estimates, costs, strict=True)
                 ],
-                "hovertemplate": _HOVER,
+                "hovertemplate": HOVER,
             }
         )
     unpriced = len(study.table) - len(priced)
@@ -328,66 +327,10 @@ def frontier_chart(study: _StudyTables) -> Figure | None:
     return figure(
         "Quality against cost (frontier dotted)",
         traces,
-        xaxis=_DOLLAR_AXIS | {"rangemode": "tozero", "title": {"text": across}},
+        xaxis=DOLLAR_AXIS | {"rangemode": "tozero", "title": {"text": across}},
         yaxis={"ticksuffix": "%", "zeroline": False},
         height=320,
     )
-
-
-class Point(NamedTuple):
-    """One choice of a study, at its place along a parameter."""
-
-    x: float
-    choice: dict[str, Any]
-    """Its row of the study's table."""
-    on_line: bool
-    """Whether all else in it is the baseline's."""
-
-
-def sweep_chart(name: str, points: Sequence[Point], ticks: dict[float, str], column: str) -> Figure | None:
-    """A column of a study's table along one parameter. A point's customdata is its choice."""
-    title, written, axis = _SWEPT[column]
-    known = sorted((point for point in points if point.choice[column] is not None), key=lambda point: point.x)
-    traces = []
-    for on_line in (False, True):
-        drawn = [point for point in known if point.on_line == on_line]
-        estimates = [estimate_of(point.choice) for point in drawn]
-        trace = {
-            "type": "scatter",
-            "mode": "lines+markers" if on_line else "markers",
-            "name": "all else as the baseline" if on_line else "other choices",
-            "x": [point.x for point in drawn],
-            "y": [point.choice[column] for point in drawn],
-            "customdata": [each.name for each in estimates],
-            "line": {"color": COLOURS["info"], "width": 1.5},
-            "marker": {
-                "size": [14 if point.choice["recommended"] else 8 if on_line else 6 for point in drawn],
-                "symbol": ["star" if point.choice["recommended"] else "circle" for point in drawn],
-                "color": [COLOURS[each.tone] for each in estimates],
-                "opacity": 1 if on_line else 0.6,
-            },
-            "hovertext": [
-                f"{label(point.choice['choice'], 100)}<br>{label(written(point.choice[column]))}"
-                for point in drawn
-            ],
-            "hovertemplate": _HOVER,
-        }
-        if on_line and column == "pass_pct":
-            trace["error_y"] = whiskers(
-                [(each.pct, each.interval) for each in estimates], "rgba(91,108,240,0.4)"
-            )
-        traces += [trace] if drawn else []
-    across = {
-        "tickvals": list(ticks),
-        "ticktext": [label(text, 16) for text in ticks.values()],
-        "zeroline": False,
-    }
-    layout = {
-        "xaxis": across | {"title": {"text": label(name)}},
-        "yaxis": axis,
-        "showlegend": len(traces) > 1,
-    }
-    return figure(f"{title} by {label(name)}", traces, **layout) if traces else None
 
 
 def estimate_of(choice: dict[str, Any]) -> Estimate:

@@ -45,22 +45,46 @@ _CERTAINTY: Final = {
 
 
 def compare_banner(comparison: Comparison) -> Banner:
-    """Regressed critical cases and what confirmations found, and then whether the rest is more than noise."""
-    critical = len(comparison.critical_regressed)
+    """Critical cases and what confirmations found, and then whether the rest is more than noise."""
+    regressed, failing = len(comparison.critical_regressed), _critical_failing(comparison)
     outcomes = Counter(standing_outcomes(comparison.confirmed()).values())
-    titles = [f"{counted(critical, 'critical case')} regressed"] * bool(critical)
-    if outcomes:
-        found = (
-            counted(outcomes[outcome], noun) for outcome, noun in _CONFIRMED.items() if outcomes[outcome]
+    titles = [f"{counted(regressed, 'critical case')} regressed"] * bool(regressed)
+    lines = comparison.leading_sentences()
+    if failing:
+        said = (
+            f"{counted(len(failing), 'other critical case' if regressed else 'critical case')} did not pass"
         )
-        titles.append(f"Reruns confirm {' and '.join(found) or 'no change so far'}")
+        titles.append(said)
+        lines.insert(bool(regressed), f"{said} in {comparison.candidate.label}: {listed(failing)}.")
+    if outcomes:
+        titles.append(_reruns_title(outcomes))
     verdict = _verdict_title(comparison)
     titles.append(f"Overall, {verdict[0].lower()}{verdict[1:]}" if titles else verdict)
-    status: str = comparison.verdict
-    if critical or (outcomes["regressed"] and status != "better"):
+    status: str = "warn" if failing and comparison.verdict == "better" else comparison.verdict
+    if regressed or (outcomes["regressed"] and comparison.verdict != "better"):
         status = "regressed"
-    lines = [*comparison.leading_sentences(), *_meaning(comparison), comparison.verdict_in_words]
+    lines += [*_meaning(comparison), comparison.verdict_in_words]
     return Banner(status, ". ".join(titles), "\n".join(lines))
+
+
+def _critical_failing(comparison: Comparison) -> list[str]:
+    """The critical cases that the candidate did not pass, though they are no regression."""
+    cases = comparison.table.filter(
+        pl.col("case_id").is_in(comparison.critical_ids),
+        pl.col("passed") < pl.col("repeats"),
+        pl.col("change") != "regressed",
+    )
+    return cases["case_id"].to_list()
+
+
+def _reruns_title(outcomes: Counter[str]) -> str:
+    if found := [
+        counted(outcomes[outcome], noun) for outcome, noun in _CONFIRMED.items() if outcomes[outcome]
+    ]:
+        return f"Reruns confirm {' and '.join(found)}"
+    if outcomes["unsettled"]:
+        return f"Reruns leave {counted(outcomes['unsettled'], 'change')} unsettled"
+    return f"Reruns put {counted(outcomes['noise'], 'change')} down to chance"
 
 
 def _meaning(comparison: Comparison) -> list[str]:
@@ -81,18 +105,17 @@ def _meaning(comparison: Comparison) -> list[str]:
 
 
 def critical_caveats(comparison: Comparison) -> list[str]:
-    """The critical cases that have not regressed, and yet are not known to pass."""
-    cases = comparison.table.filter(pl.col("case_id").is_in(comparison.critical_ids))
-    kinds = {
-        "had failures in both runs": pl.col("change").is_in(["unchanged", "improved"])
-        & (pl.col("passed") < pl.col("repeats")),
-        "could not be compared": ~pl.col("change").is_in(COMPARED),
-    }
-    found = {words: cases.filter(applies)["case_id"] for words, applies in kinds.items()}
+    """The critical cases that the banner does not name, and that yet are not known to pass."""
+    named = [*comparison.critical_regressed, *_critical_failing(comparison)]
+    rest = pl.col("case_id").is_in(comparison.critical_ids) & ~pl.col("case_id").is_in(named)
+    found = {"could not be compared": comparison.table.filter(rest, ~pl.col("change").is_in(COMPARED))}
+    if (reruns := confirmed_cases(comparison)) is not None:
+        found["did not always pass in reruns"] = reruns.filter(rest, pl.col("passed") < pl.col("repeats"))
+    ids = {words: cases["case_id"].unique(maintain_order=True) for words, cases in found.items()}
     return [
-        f"{counted(len(ids), 'critical case')} {words}: {listed(ids)}."
-        for words, ids in found.items()
-        if len(ids)
+        f"{counted(len(each), 'critical case')} {words}: {listed(each)}."
+        for words, each in ids.items()
+        if len(each)
     ]
 
 

@@ -125,6 +125,8 @@ def unfinished(run: StoredRun, summary: Summary) -> Banner | None:
     title = f"{run.label} is partial: {summary.total:,} of {counted(summary.planned, 'row')} finished"
     if run.status in ("running", "done"):
         return Banner("running", title, "The figures cover the rows that had finished when this was shown.")
+    if run.mixed:
+        return Banner(run.status, f"{run.label} mixes two versions of its code", run.mixed)
     return Banner(run.status, title, f"{run.reason or ''} resume() runs the rest.".strip())
 
 

@@ -83,7 +83,7 @@ def choice_table(scores: pl.DataFrame) -> Table | None:
     shown = names.head(_MOST_ACROSS).to_list()
     cells = {(each["choice"], each["name"]): _against_baseline(each) for each in scores.rows(named=True)}
     rows = [
-        (choice, *(cells.get((choice, name), wording.DASH) for name in shown))
+        (Named(choice, None), *(cells.get((choice, name), wording.DASH) for name in shown))
         for choice in scores["choice"].unique(maintain_order=True)
     ]
     columns = ("Choice", *(brief(name, 30) for name in shown))

@@ -5,7 +5,8 @@ from typing import Final
 import polars as pl
 import polars.selectors as cs
 
-from orceval_nb.core.spelling import plainly
+from orceval_nb.analysis.scores.macro_f1 import MACRO_F1
+from orceval_nb.views.pages.opening import in_words
 
 _HEADINGS: Final = {
     "case_id": "Case",
@@ -46,7 +47,7 @@ _FORMATS: Final = {
     "candidate": "[<1]0.00######;#,##0.0",
 }
 _OUR_NAMES: Final = ("change", "consistency", "outcome")
-_OUR_SENTENCES: Final = ("note", "answer")
+_OUR_SENTENCES: Final = ("note", "answer", "choice")
 
 
 def heading(name: str) -> str:
@@ -75,6 +76,7 @@ def worded(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(
         cs.boolean().replace_strict({True: "yes", False: "no"}, default=None, return_dtype=pl.String),
         (cs.by_name(_OUR_NAMES, require_all=False) & cs.string()).str.replace_all("_", " "),
-        cs.by_name(_OUR_SENTENCES, require_all=False).map_elements(plainly, pl.String),
+        cs.by_name(_OUR_SENTENCES, require_all=False).map_elements(in_words, pl.String),
+        cs.by_name("name", require_all=False).replace(MACRO_F1, in_words(MACRO_F1)),
         cs.by_name("measure", require_all=False).map_elements(heading, pl.String),
     )

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Final, Literal, NamedTuple
 
+from orceval_nb.core.wording import DASH
 from orceval_nb.views.blocks import Block, Facts, Named, Pill, Stats, Table
 from orceval_nb.views.marks import mark_of
 from orceval_nb.views.markup import printable
@@ -58,7 +59,9 @@ def _pairs(block: Block) -> tuple[str, list[tuple[str, str]]]:
             pairs = []
             for first, *rest in block.rows:
                 cells = zip(block.columns[1:], map(_text, rest), strict=False)
-                pairs.append((_text(first), " · ".join(f"{name}: {text}" for name, text in cells)))
+                pairs.append(
+                    (_text(first), " · ".join(f"{name}: {text}" for name, text in cells if text != DASH))
+                )
             return block.title or block.columns[0], pairs + [("", block.note)] * bool(block.note)
     return "", []
 

@@ -26,3 +26,10 @@ def test_this_run_from_a_study_is_the_study(ws, labelled):
     assert study.recommendation.text[:40] in summary.text
     assert [str(each) for each in summary.references] == ["[triage v1]", "[triage v2]"]
     assert "[triage v2] against [triage v1]" in ws.ask("What changed?", about=study).text
+
+
+def test_many_critical_cases_do_not_push_the_verdict_out_of_an_answer(embedded_ws):
+    cases = [oe.Case(n, n, id=f"a refund of the order {n:020}", critical=True) for n in range(20)]
+    embedded_ws.record("e", cases, {case.id: case.input for case in cases})
+    run = embedded_ws.record("e", cases, {case.id: -1 for case in cases})
+    assert "e v2 is worse than e v1" in embedded_ws.ask("What changed?", about=run).text

@@ -193,7 +193,8 @@ def test_a_report_of_hostile_text_renders_offline_without_error_or_request(
         page.locator(".oe-chart").last.locator(".point").first.wait_for()
         assert HOSTILE[0] in page.locator(".oe-title").inner_text()
         assert page.locator("main img, main a").count() == 0
-        assert any("<b>x</b> $a$" in label for label in page.locator("svg text").all_text_contents())
+        typed = "<b>x</b> $a$" if kind == "study" else "<b>x</b> …"  # An outlier's id loses its middle.
+        assert any(typed in label for label in page.locator("svg text").all_text_contents())
         assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert (requests, faults) == ([address], [])
 

@@ -51,7 +51,7 @@ def test_libreoffice_prints_the_whole_answer_on_page_one_and_text_as_text(subjec
         for line in (opening.answer.title, *opening.answer.text.splitlines(), *opening.caveats):
             assert squeezed(line) in squeezed(pages[kind][0])
         assert list(overprinted(tmp_path / f"{kind}.pdf")) == []
-        assert re.findall(r"###|TRUE|\w+_(?!f1)\w+", "".join(pages[kind])) == []
+        assert re.findall(r"###|TRUE|\w+_\w+", "".join(pages[kind])) == []
     choices = " ".join(page for page in pages["study"] if "Choices Page" in page)
     assert {"97.5%", "-28.2", "$0.002"} <= set(choices.split())
     printed = squeezed("".join(pages["text"][1:]))

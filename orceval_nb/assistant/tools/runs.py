@@ -62,6 +62,7 @@ class SummarizeRun(_OfRun):
 def _study_summary(study: Study, offset: int) -> Answer:
     draft, runs = Draft(), study.runs
     draft.say(f"{study.title} has {counted(len(runs), 'choice')}, and is {study.status}.", study.reason)
+    draft.say(f"{study.page().conclusion().title}.")
     draft.say(study.recommendation.text)
     labels = dict(study.table_pl.select("run", "choice").iter_rows())
     lines = (f"{clip(labels.get(run.title, ''), 100)}: {headline(draft, run)}" for run in runs[offset:])
@@ -178,7 +179,8 @@ class CompareRuns(_OfRun):
 def describe_changes(draft: Draft, diff: Diff[Run], offset: int = 0) -> None:
     """End a draft with a comparison's verdict, what moved, and a page of the cases that flipped."""
     draft.say(f"{draft.run(diff.runs[0])} against {draft.run(diff.runs[1])}:")
-    draft.say(diff.conclusion)
+    for sentence in (*diff.leading_sentences(), diff.verdict_in_words):  # A long line would be cut.
+        draft.say(sentence)
     if not offset:
         edits = [f"{change.step} ({change.what})" for change in diff.flow_changes]
         draft.say(f"Changed in the flow: {clip(', '.join(edits), 200)}." if edits else None)

@@ -1,12 +1,15 @@
 """What weakens an answer that rests on some runs, in words that need no training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
+from orceval_nb.analysis.critical import retried_failures, unrun_critical, was_retried
+from orceval_nb.analysis.observed import has_stand_in
 from orceval_nb.analysis.summary import Summary
+from orceval_nb.core.errors import listed
+from orceval_nb.core.values import shown
 from orceval_nb.core.wording import counted
 from orceval_nb.store import StoredRun
-from orceval_nb.targets import target_from_spec
 
 _MOST_NAMED: Final = 4
 
@@ -15,18 +18,15 @@ def _is_dry(run: StoredRun) -> bool:
     return run.manifest.target is not None and not run.manifest.live
 
 
-def _has_stand_in(run: StoredRun) -> bool:
-    models = target_from_spec(run.manifest.target).models() if run.manifest.target else {}
-    return any(model.startswith("stand-in/") for model in models.values())
-
-
 # A sentence, what it counts if anything, and how many of those a run has.
 _CAVEATS: Final[tuple[tuple[str, str, Callable[[StoredRun, Summary], int]], ...]] = (
     ("Errors count as not passed", "error", lambda _, summary: summary.errors),
     ("Results that nothing checked count as not passed", "result", lambda _, summary: summary.unchecked),
-    ("Errors were tried again, and only the last try counts", "", lambda run, _: run.manifest.retried),
+    ("Errors were tried again, and only the last try counts", "", lambda run, _: was_retried(run)),
+    ("Some passes had failed before a retry", "result", lambda run, _: len(retried_failures(run))),
+    ("Stored outputs were graded again, not made anew", "", lambda run, _: run.manifest.kind == "regraded"),
     ("Only chosen cases were run", "case", lambda run, _: len(run.manifest.case_ids or ())),
-    ("A stand-in for a model answered, not a real one", "", lambda run, _: _has_stand_in(run)),
+    ("A stand-in for a model answered, not a real one", "", lambda run, _: has_stand_in(run)),
     ("It was a dry run, not a live one", "", lambda run, summary: _is_dry(run) and not summary.stand_ins),
     (
         "It was a dry run, in which recordings or samples answered for real tools",
@@ -45,7 +45,10 @@ _CAVEATS: Final[tuple[tuple[str, str, Callable[[StoredRun, Summary], int]], ...]
 
 def run_caveats(runs: Sequence[tuple[str, StoredRun, Summary]]) -> list[str]:
     """A sentence for each kind of weakness in these named runs. Their own banners say what is unfinished."""
-    sentences = []
+    aside = ((name, run.reason_set_aside) for name, run, _ in runs)
+    sentences = [
+        f"{name} was set aside, and is no evidence: {shown(why, 200)}." for name, why in aside if why
+    ]
     for sentence, noun, how_many in _CAVEATS:
         found = [(name, count) for name, run, summary in runs if (count := how_many(run, summary))]
         places = [
@@ -58,3 +61,19 @@ def run_caveats(runs: Sequence[tuple[str, StoredRun, Summary]]) -> list[str]:
         elif found:
             sentences.append(f"{sentence}: {'; '.join(places)}.")
     return sentences
+
+
+def critical_doubts(name: str, run: StoredRun, named: Collection[str] = ()) -> list[str]:
+    """The critical cases that a run did not try, but for those `named` already, or passed only on a retry."""
+    found = {
+        "did not run": [each for each in unrun_critical(run) if each not in named],
+        "failed before passing on a retry": retried_failures(run)
+        .filter("critical")["case_id"]
+        .unique(maintain_order=True)
+        .to_list(),
+    }
+    return [
+        f"In {name}, {counted(len(ids), 'critical case')} {words}: {listed(ids)}."
+        for words, ids in found.items()
+        if ids
+    ]

@@ -15,7 +15,7 @@ from orceval_nb.views import comparisons, fields, runs, scores
 from orceval_nb.views.blocks import Banner, Chips, Facts, Header, Pill
 from orceval_nb.views.flows import flow_changes
 from orceval_nb.views.junit import VERDICT_PROBLEMS, JUnitCase
-from orceval_nb.views.pages.caveats import run_caveats
+from orceval_nb.views.pages.caveats import critical_doubts, run_caveats
 from orceval_nb.views.pages.page import Blocks, Page
 from orceval_nb.views.pages.run import PASS_RATE_METHOD, run_data, run_facts, unfinished_outcomes
 
@@ -56,7 +56,9 @@ class ComparisonPage(Page):
 
     def caveats(self) -> list[str]:
         found = run_caveats([(run.label, run, summary) for run, summary in self.sides.values()])
-        return [*comparisons.critical_caveats(self.comparison), *found]
+        comparison, candidate = self.comparison, self.comparison.candidate
+        doubts = critical_doubts(candidate.label, candidate, comparison.critical_ids)
+        return [*comparisons.critical_caveats(comparison), *doubts, *found]
 
     def figures(self) -> Blocks:
         sides = self.sides.values()
@@ -117,7 +119,7 @@ class ComparisonPage(Page):
         yield "Cases", cases.with_columns(confirmed=confirmed) if outcomes else cases
         if (reruns := comparisons.confirmed_cases(comparison)) is not None:
             yield "Reruns", reruns
-        yield "Regressed", comparison.regressed_pl
+        yield "Regressed", comparison.regressed_pl.sort(~pl.col("critical"), maintain_order=True)
         yield "Improved", comparison.improved_pl
         if len(comparison.scores_pl):
             yield "Scores", comparison.scores_pl

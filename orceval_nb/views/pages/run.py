@@ -10,6 +10,7 @@ import polars as pl
 from orceval_nb.analysis import summary as analysis
 from orceval_nb.analysis.compare.comparison import Comparison
 from orceval_nb.analysis.compare.unpaired import Unpaired, is_unpaired
+from orceval_nb.analysis.critical import retried_failures
 from orceval_nb.analysis.fields import field_table
 from orceval_nb.analysis.scores.summary import run_scores, score_table
 from orceval_nb.analysis.scores.values import Score
@@ -27,7 +28,7 @@ from orceval_nb.views.blocks import Banner, Facts, Header
 from orceval_nb.views.comparisons import compare_banner
 from orceval_nb.views.junit import JUnitCase, Problem
 from orceval_nb.views.markup import brief
-from orceval_nb.views.pages.caveats import run_caveats
+from orceval_nb.views.pages.caveats import critical_doubts, run_caveats
 from orceval_nb.views.pages.opening import check_in_words
 from orceval_nb.views.pages.page import REPORT_CASES, Blocks, Page
 
@@ -77,14 +78,27 @@ class RunPage(Page):
     def header(self) -> Header:
         return runs.run_header(self.run, self.summary)
 
+    @cached_property
+    def _comparison(self) -> Comparison | None:
+        """Against the version before, passing over those whose errors it retries: it has their rows."""
+        line = self.run.manifest.retry_of if self.run.manifest.retried else None
+        others = (
+            run for run in self.earlier if not line or line not in (run.manifest.id, run.manifest.retry_of)
+        )
+        if (baseline := next(others, None)) is None:
+            return None
+        comparison = Comparison(self.run, baseline)
+        return Unpaired(self.run, baseline) if is_unpaired(comparison) else comparison
+
     def conclusion(self) -> Banner:
         found, critical = self._result(), analysis.case_table(self.run).filter("critical")
-        if len(failed := critical.filter(pl.col("passed") < pl.col("repeats"))):
+        if retried := len(retried_failures(self.run)):
+            title = f"{found.title}, after a retry of {counted(retried, 'failure')}"
+            found = Banner("warn", title, found.text)
+        if failed := critical.filter(pl.col("passed") < pl.col("repeats"))["case_id"].to_list():
             said = f"{counted(len(failed), 'critical case')} did not pass"
-            return Banner(
-                "fail", f"{said}. {found.title}", f"{said}: {listed(failed['case_id'])}.\n{found.text}"
-            )
-        if len(critical) and not self.summary.partial:
+            return Banner("fail", f"{said}. {found.title}", f"{said}: {listed(failed)}.\n{found.text}")
+        if len(critical) and not (self.summary.partial or retried):
             return dataclasses.replace(found, text=f"Every critical case that ran passed.\n{found.text}")
         return found
 
@@ -99,9 +113,7 @@ class RunPage(Page):
         low, high = map(wording.percent, summary.interval)
         cases = counted(summary.cases, "case")
         lines = [str(summary), f"Going by {cases}, its true pass rate is likely between {low} and {high}."]
-        comparison = Comparison(self.run, self.earlier[0]) if self.earlier else None
-        if comparison is not None:
-            comparison = Unpaired(self.run, self.earlier[0]) if is_unpaired(comparison) else comparison
+        if (comparison := self._comparison) is not None:
             lines.append(f"Against {comparison.baseline.label}: {compare_banner(comparison).title}.")
             if comparison.verdict != "inconclusive" or comparison.score_changes.fallen():
                 lines.append(comparison.verdict_in_words)
@@ -112,12 +124,16 @@ class RunPage(Page):
         title = f"{label} passed {wording.percent(summary.pass_pct)} of its tests"
         if comparison is not None and comparison.verdict != "inconclusive":
             title += f", and is {comparison.verdict} than {comparison.baseline.label}"
+            title += " was on other cases" * (not comparison.paired)
         return Banner(
             "warn" if comparison and comparison.verdict == "worse" else "info", title, "\n".join(lines)
         )
 
     def caveats(self) -> list[str]:
-        return run_caveats([(self.run.label, self.run, self.summary)])
+        sides = [(self.run.label, self.run, self.summary)]
+        if (comparison := self._comparison) and comparison.verdict != "inconclusive":
+            sides.append((comparison.baseline.label, comparison.baseline, summarize(comparison.baseline)))
+        return [*critical_doubts(self.run.label, self.run), *run_caveats(sides)]
 
     def figures(self) -> Blocks:
         top = runs.unfinished(self.run, self.summary), runs.stat_row(self.summary), runs.checks(self.run)
