@@ -11,7 +11,8 @@ from typing import Any
 from orceval_nb.core import background, interrupts
 from orceval_nb.core.errors import Error, describe
 from orceval_nb.evaluators import Evaluator
-from orceval_nb.gates.environments import GatedFlows, Gates
+from orceval_nb.gates.environments import Gates
+from orceval_nb.gates.flows import GatedFlows
 from orceval_nb.library.datasets import Datasets
 from orceval_nb.library.evaluators import Evaluators
 from orceval_nb.library.prices import Prices

@@ -229,6 +229,7 @@ def test_renaming_or_removing_a_dataset_erases_no_failure(ws, run, script):
     listed = ws.sql("SELECT dataset FROM runs UNION SELECT dataset FROM cases")["dataset"]
     assert {first.dataset_name, failed.dataset.name, *listed} == {"renamed"}
     assert ws.prepare("renamed").name == "e"
+    assert ws.gates.table_pl["dataset"].to_list() == ["renamed"]
     ws.datasets.remove("renamed")
     assert unmet(ws, 1) == ["evidence"]
     ws.datasets.add("renamed", CASES)
