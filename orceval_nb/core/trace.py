@@ -116,6 +116,8 @@ class StepTrace(Struct, frozen=True, omit_defaults=True, gc=False):
     """The step's own. A step that holds others leaves theirs out, so that nothing counts twice."""
     reasoning: str | None = None
     """What its model thought before it answered, which later steps do not get."""
+    answered_by: str | None = None
+    """recording or sample, for an activity that a dry run did not execute."""
 
     def answers_to(self, reference: str) -> bool:
         """Whether a metric or an expression that says `reference` means this step."""
@@ -168,6 +170,13 @@ class Trace(Struct, frozen=True, omit_defaults=True, gc=False):
     """The signals and updates that a workflow was sent. For a row, those of its case."""
     task_queue: str | None = None
     """That of a past execution of a workflow with its own worker. A run does not store it."""
+
+    @property
+    def stand_ins(self) -> int:
+        """The answers that came from a recording or a sample."""
+        calls = sum(call.get("answered_by", "tool") != "tool" for call in self.tool_calls or ())
+        # A workflow's tool is both a call and a step, but its model's activity is only a step.
+        return max(calls, sum(step.answered_by is not None for step in self.steps))
 
     @property
     def total_tokens(self) -> int | None:

@@ -155,6 +155,7 @@ def rows_on(cases: Sequence["Case"], runs: Iterable["StoredRun"], pin: Pin) -> p
                 and (old is new or case_fingerprint(old) == case_fingerprint(new))
             ]
         did_not_run = pl.element().struct.field("answered_by").ne_missing("tool")
+        has_held_call = pl.col("tool_calls").list.eval(did_not_run).list.any().fill_null(False)
         rows = run.scan().filter(
             pl.col("case_id").is_in(pl.Series(unchanged[manifest.cases_key], dtype=pl.String).implode())
         )
@@ -162,8 +163,7 @@ def rows_on(cases: Sequence["Case"], runs: Iterable["StoredRun"], pin: Pin) -> p
             run=pl.lit(run.label),
             unknown=is_unknown(manifest),
             confirms=pl.lit(manifest.purpose == "confirm"),
-            held_back=pl.col("tool_calls").list.eval(did_not_run).list.any().fill_null(False)
-            & (not manifest.live),
+            held_back=(has_held_call | (pl.col("stand_ins") > 0)) & (not manifest.live),
         )
         tables.append(rows.select(*_ROW_COLUMNS).cast(_ROW_COLUMNS))
     return pl.concat(tables).collect()

@@ -59,6 +59,7 @@ class StepRecord(Struct, kw_only=True, gc=False):
     total_tokens: int | None
     cost_usd: float | None
     reasoning: str | None = None
+    answered_by: str | None = None
 
 
 class CallRecord(Struct, kw_only=True, gc=False):

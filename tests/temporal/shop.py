@@ -208,7 +208,7 @@ async def serve(address):
             WorkerDeploymentVersion("shop", build_id), True, VersioningBehavior.PINNED
         )
         settings = {"deployment_config": version, "plugins": [oe.Plugin()], **light}
-        workers.append(Worker(client, task_queue="shop-builds", workflows=[build], **settings))
+        workers.append(Worker(client, task_queue="shop-builds", workflows=[build, Answer], **settings))
     running = asyncio.gather(*(worker.run() for worker in workers))
     print("ready", flush=True)
     await running

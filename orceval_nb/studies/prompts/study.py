@@ -199,6 +199,11 @@ def improvable(target: Target) -> dict[str, str]:
 
 def _key(target: Target, asked: ImproveSettings) -> str:
     """What to rewrite, as a key of `params=`."""
+    if not isinstance(target, Flow):
+        raise Error(
+            f"{target.name!r} is a Temporal workflow, whose prompts cannot be replaced. Evaluate the "
+            "function that calls its model, with the prompt as a keyword, and improve that run."
+        )
     if asked.param:
         return f"{asked.step}.{asked.param}" if asked.step else asked.param
     places = [place for place in target.places() if place.active]

@@ -84,6 +84,7 @@ class _Tracer:
             repeats = call.kind in ("update", TURN) and _calls_report_usage(workflow)
             usage, model = (None, None) if repeats else self.usage_of(call)
             began = call.started or call.scheduled
+            source = call.guard_record.answered_by if call.guard_record else "tool"
             step = StepTrace(
                 id=step_id,
                 name=call.name,
@@ -99,6 +100,7 @@ class _Tracer:
                 attempt=call.attempt,
                 model=model,
                 usage=usage,
+                answered_by=None if source == "tool" else source,
             )
             if call.kind not in ("child_workflow", "update", TURN):
                 self._add_calls(call, step)

@@ -291,6 +291,31 @@ def test_a_workflow_is_gated_by_its_deployment_version(ws):
     assert ws.flows.environments("Build") == {"prod": "shop.1"}
 
 
+def test_a_recorded_model_reply_is_no_evidence_at_a_gate(ws):
+    reply = {"choices": [{"message": {"content": "yes"}}], "usage": {"prompt_tokens": 2}}
+    recorded = [{"name": "ask", "result": reply}]
+    cases = [
+        oe.Case("q", expected, id=id, recorded_calls=recorded) for id, expected in [("a", reply), ("b", 1)]
+    ]
+    ws.gates.set("Answer", "prod", oe.Gate("answers", min_pass_pct=50))
+    run = ws.evaluate("answers", oe.Workflow("Answer", task_queue="shop-builds", version="shop.1"), cases)
+    result = ws.gates.check("Answer", "shop.1", "prod")
+    assert (run.summary.passed, result.passed) == (1, False)
+    assert "has recorded or sample" in result.reasons[0]
+    assert run.summary.stand_ins == run.regrade().summary.stand_ins == 2
+    assert "answered for 'ask'" in run.explain("b").suggestion
+    ws.gates.set("Answer", "prod", oe.Gate("answers", min_pass_pct=50, allow_dry=True))
+    assert ws.gates.check("Answer", "shop.1", "prod")
+
+
+def test_a_search_for_a_workflows_prompt_is_refused_with_the_way_out(ws):
+    run = ws.evaluate(
+        "builds", oe.Workflow("Build", task_queue="shop-builds", version="shop.1"), [oe.Case(None, "new")]
+    )
+    with pytest.raises(oe.Error, match="Evaluate the function that calls its model"):
+        ws.improve(run, param="prompt", model="stand-in/large", budget_usd=1)
+
+
 def test_a_deployment_version_that_does_not_exist_is_named(ws, monkeypatch):
     monkeypatch.setattr(following, "_NEW_VERSION_SECONDS", 0)
     with pytest.raises(oe.Error, match=r"shop[.:]9"):
