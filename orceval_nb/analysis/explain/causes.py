@@ -8,6 +8,7 @@ from orceval_nb.analysis.compare.requests import OutsideChange, is_one_version
 from orceval_nb.analysis.explain.history import Record
 from orceval_nb.analysis.explain.moved_fields import likely_expression, likely_fields
 from orceval_nb.core.errors import Error, listed
+from orceval_nb.core.trace import DRY_RUN, Trace
 from orceval_nb.core.values import ABSENT, Json
 from orceval_nb.core.verdict import Verdict
 from orceval_nb.core.wording import counted
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from orceval_nb.store import Row
 
 _ACCEPT: Final = "If the output is right, accept it as the new expectation."
+_RAN_ELSEWHERE: Final = "It ran elsewhere, so it cannot be retried here. Run its input as a test case."
 _NOT_OF_ANSWERS: Final = {each.kind for each in (Retrieval, Calls, MaxCost, MaxLatency, MaxTokens)}
 
 
@@ -95,8 +97,20 @@ def _execution_error(evidence: Evidence) -> Diagnosis | None:
         "execution_error",
         f"{trace.status}{place}",
         f"The execution ended as {trace.status}{place}: {trace.error}",
-        "Fix the error, or if it was a passing one use retry_errors().",
+        _after_error(trace) if evidence.now.run.manifest.target else _RAN_ELSEWHERE,
     )
+
+
+def _after_error(trace: Trace) -> str:
+    if trace.may_have_written:
+        return "See what it wrote before you run it again with retry_errors(outcome_unknown=True)."
+    if trace.outage == DRY_RUN:
+        return "Mark the tool as readonly if it only reads. Otherwise give it a recorded or sample answer."
+    if trace.outage == "override":
+        return "Change the override, or run without it."
+    if trace.outage:
+        return "This says nothing of the target. Once the cause is gone, use retry_errors()."
+    return "Fix the error, or if it was a passing one use retry_errors()."
 
 
 def _unresolved_output(evidence: Evidence) -> Diagnosis | None:
@@ -338,6 +352,11 @@ def _never_passed(evidence: Evidence) -> Diagnosis:
     )
     text = f"{history}, and fails: {evidence.row.grade.reason}"
     advice = "Improve the flow. If you doubt the expectation, check it against its source."
+    if held := {step.name: None for step in evidence.row.trace.steps if step.answered_by}:
+        advice += (
+            f" A recording or a sample answered for {listed(held)}, so no change there was tested."
+            " Mark an activity that calls a model as readonly."
+        )
     return Diagnosis("never_passed", _names(evidence), text, advice)
 
 

@@ -1,6 +1,8 @@
 import pytest
 
 import orceval_nb as oe
+from orceval_nb.analysis.explain.causes import _after_error
+from orceval_nb.core.trace import Trace
 from tests.analysis.outcomes import recorded
 
 
@@ -137,8 +139,28 @@ def test_causes_in_a_real_execution(ws):
     skipped, crashed, moved = map(run.explain, ("hello", "crash", "pay"))
     assert (skipped.cause, skipped.detail) == ("step_skipped", "step 'refund'")
     assert (crashed.cause, crashed.detail) == ("execution_error", "failed in step 'refund'")
+    assert crashed.suggestion.startswith("Fix the error")
     assert moved.cause == "dead_path"
     assert "$.paid.currency of step 'refund'" in moved.suggestion
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({}, "Fix the error"),
+        ({"outage": "provider"}, "says nothing of the target"),
+        ({"outage": "dry run"}, "recorded or sample answer"),
+        ({"outage": "override"}, "Change the override"),
+        ({"outage": "temporal", "may_have_written": True}, "See what it wrote"),
+    ],
+)
+def test_the_advice_for_an_error_fits_what_ended_the_row(fields, advice):
+    assert advice in _after_error(Trace("in", status="failed", error="no", **fields))
+
+
+def test_a_failure_in_production_is_not_told_to_retry(embedded_ws):
+    failed = oe.Execution(Trace("in", status="failed", error="no", workflow_id="a"))
+    assert "cannot be retried" in embedded_ws.score("e", [failed], oe.Contains("x")).explain("a").suggestion
 
 
 def test_an_output_expression_that_does_not_resolve_is_explained(ws):
