@@ -148,3 +148,16 @@ def test_macro_f1_shows_a_lost_rare_label(ws):
     assert (change["delta"], change["verdict"]) == (pytest.approx(truth - 1), "worse")
     with pytest.raises(oe.Error, match="macro_f1"):
         now.require(min_pass_pct=80, min_scores={"macro_f1": 0.7})
+
+
+def test_an_interval_that_ends_at_0_says_0(embedded_ws):
+    @oe.evaluator
+    def quality(output):
+        return output
+
+    low, high = (
+        embedded_ws.record("e", CASES[:3], {case.id: score for case in CASES[:3]}, [quality])
+        for score in (0.0, 1.0)
+    )
+    assert "interval 0 to +1.00" in high.compare(low).conclusion
+    assert "interval −1.00 to 0)" in low.compare(high).conclusion

@@ -111,6 +111,9 @@ class ScoreChange:
         if self.delta is None or (len(self.cases) < 2 and not self._sides[0].limits):
             return None
         low, high = self.test.interval(self.alpha)
+        # The search for an end stops just short of 0, where that is the end.
+        slack = (high - low) * 1e-6
+        low, high = 0.0 if -slack < low < 0 else low, 0.0 if 0 < high < slack else high
         low, high = min(low, self.delta), max(high, self.delta)
         return (max(low, -1), min(high, 1)) if self._sides[0].limits else (low, high)
 
