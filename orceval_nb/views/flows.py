@@ -87,18 +87,20 @@ def flow_changes(changes: Sequence[Change]) -> Folds | None:
         return None
     rows: list[Line] = []
     details = []
-    for step, what, before, after in changes:
-        name, before, after = _unwrapped(before, after) if what in _NAMED else ("", before, after)
+    for change in changes:
+        step, what, (name, before, after) = change.step, change.what, sides_of(change)
         sides = [name + _in_words(side) for side in from_difference(before, after)]
         rows.append((Pill(what if what in ("added", "removed") else "changed", what), step, *sides))
         details.append(side_by_side(before, after, ("Before", "After"), ("info", "info")))
     return Folds(Table("What changed in the flow", ("Change", "Step", "Before", "After"), rows), details)
 
 
-def _unwrapped(before: dict[str, Json], after: dict[str, Json]) -> tuple[str, Json, Json]:
-    """A change of `{name: value}` as its name and its two values."""
-    [name] = before
-    return f"{name}: ", before[name], after[name]
+def sides_of(change: Change) -> tuple[str, Json, Json]:
+    """A change as a label, where it is of `{name: value}`, and its two values."""
+    if change.what not in _NAMED:
+        return "", change.before, change.after
+    [name] = change.before
+    return f"{name}: ", change.before[name], change.after[name]
 
 
 def _in_words(value: Json) -> str:

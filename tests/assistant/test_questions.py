@@ -50,6 +50,15 @@ def test_a_standard_question_gets_the_same_facts_with_a_model_or_without(
     assert answer.evidence[0].references == plain.references
 
 
+def greet(name, prompt="Say hello."):
+    return prompt
+
+
+def test_what_changed_quotes_the_edit(ws):
+    edited = ws.evaluate("greetings", greet, [oe.Case("Ann", "Say hi.")]).again(params={"prompt": "Say hi."})
+    assert '"Say hello." → "Say hi."' in ws.ask("What changed?", about=edited).text
+
+
 def test_this_means_what_is_open(ws, labelled, ask, model_server):
     first = ws.run("triage", 1)
     assert ws.ask("summarize this run", about=first).text.startswith("[triage v1]")

@@ -17,11 +17,15 @@ from orceval_nb.core.wording import counted
 from orceval_nb.results.diff import Diff
 from orceval_nb.results.run import Run
 from orceval_nb.studies.study import Study
+from orceval_nb.targets.changes import Change
+from orceval_nb.views.diffs import from_difference
 from orceval_nb.views.fields import falls_in_words, faults_in_words
+from orceval_nb.views.flows import sides_of
 from orceval_nb.views.scores import means_in_words, moves_in_words
 
 # Causes are worked out case by case, which takes about a second for this many.
 _MOST_DIAGNOSED = 10_000
+_MOST_EDITS = 5
 _MEASURES = {"latency_ms": ("latency", wording.duration), "cost_usd": ("cost", wording.money)}
 
 
@@ -182,8 +186,8 @@ def describe_changes(draft: Draft, diff: Diff[Run], offset: int = 0) -> None:
     for sentence in (*diff.leading_sentences(), diff.verdict_in_words):  # A long line would be cut.
         draft.say(sentence)
     if not offset:
-        edits = [f"{change.step} ({change.what})" for change in diff.flow_changes]
-        draft.say(f"Changed in the flow: {clip(', '.join(edits), 200)}." if edits else None)
+        draft.say("Changed in the flow:" if diff.flow_changes else None)
+        draft.some([_edit(change) for change in diff.flow_changes], _MOST_EDITS)
         draft.say(*_usage_moves(diff))
         draft.say(_metric_moves(diff))
         draft.say(moves_in_words(diff.scores_pl))
@@ -195,6 +199,12 @@ def describe_changes(draft: Draft, diff: Diff[Run], offset: int = 0) -> None:
         for change, cases in (("regressed", diff.regressed_pl), ("improved", diff.improved_pl))
     )
     draft.listing(_flips(draft, diff, flipped.slice(offset, MOST_ITEMS)), offset, flipped.height)
+
+
+def _edit(change: Change) -> str:
+    name, *sides = sides_of(change)
+    before, after = map(quoted, from_difference(*sides))
+    return f"{change.step} ({change.what}): {name}{before} → {after}"
 
 
 def _usage_moves(diff: Diff[Run]) -> Iterator[str]:
