@@ -20,12 +20,16 @@ def was_retried(run: StoredRun) -> bool:
 
 
 def retried_failures(run: StoredRun) -> pl.DataFrame:
-    """case_id and critical of each row that passes now, and that its target had failed before a retry."""
+    """case_id, repeat and critical of each row that passes now, and that its target failed before a retry.
+
+    The failures of a run that was set aside are left out, since a reason for them is in the log.
+    """
     keys, failed, earlier = ["case_id", "repeat"], [], run
     while was_retried(earlier) and (parent := earlier.parent):
-        failed.append(parent.scan().filter(is_own_failure(parent.manifest)).select(keys))
+        if not parent.reason_set_aside:
+            failed.append(parent.scan().filter(is_own_failure(parent.manifest)).select(keys))
         earlier = parent
     if not failed:
-        return pl.DataFrame(schema={"case_id": pl.String, "critical": pl.Boolean})
+        return pl.DataFrame(schema={"case_id": pl.String, "repeat": pl.Int32, "critical": pl.Boolean})
     rows = run.scan().filter(status="pass").join(pl.concat(failed), on=keys, how="semi")
-    return rows.sort("position").select("case_id", "critical").collect()
+    return rows.sort("position").select(*keys, "critical").collect()

@@ -6,6 +6,7 @@ from typing import Final
 
 import polars as pl
 
+from orceval_nb.analysis.critical import retried_failures
 from orceval_nb.analysis.scores.summary import run_scores
 from orceval_nb.core.errors import listed
 from orceval_nb.core.wording import counted
@@ -134,6 +135,11 @@ class StudyAnalysis(StudyTests):
             )
         elif partial := [choice.label for choice in self.choices if choice.summary.partial]:
             notes.append(f"Not every row has finished for {listed(partial)}.")
+        if retried := [c.label for c in self.candidates if len(retried_failures(c.run))]:
+            notes.append(
+                f"Some rows of {listed(retried)} failed before passing on a retry. They count as failures "
+                "against the baseline, unless the run that failed is set aside with a reason."
+            )
         if unpriced := [c.label for c in self.choices if not c.costs.is_empty() and not c.is_priced]:
             notes.append(f"The cost is unknown for {listed(unpriced)}, so it is off the frontier.")
         if self.cost_per_case and self.cost_excluded:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 import polars as pl
 
 from orceval_nb.analysis.compare.comparison import Comparison
-from orceval_nb.analysis.compare.matching import COMPARED, possible_rate
+from orceval_nb.analysis.compare.matching import COMPARED, matched, possible_rate
+from orceval_nb.analysis.critical import retried_failures
 from orceval_nb.analysis.summary import Summary, case_table, summarize
 from orceval_nb.core.values import ABSENT, Json, clip, dumps
 from orceval_nb.evaluators import Calls
@@ -26,7 +27,19 @@ _LEAST_SHARED: Final = 0.9
 _LONGEST_VALUE: Final = 28
 
 
-class OnCases(Comparison):
+class ChoiceComparison(Comparison):
+    """A comparison in which a retry undoes none of the candidate's own failures, as at a gate."""
+
+    @cached_property
+    def _matched(self) -> pl.DataFrame:
+        if (retried := retried_failures(self.candidate)).is_empty():
+            return matched(self.candidate, self.baseline)
+        failures = retried.lazy().select("case_id", "repeat", status=pl.lit("fail"))
+        rows = self.candidate.scan().update(failures, on=["case_id", "repeat"])
+        return matched(self.candidate, self.baseline, rows)
+
+
+class OnCases(ChoiceComparison):
     """A comparison restricted to some of the cases."""
 
     def __init__(self, candidate: "StoredRun", baseline: "StoredRun", case_ids: Collection[str]) -> None:
@@ -44,7 +57,7 @@ class Choice:
     def __init__(self, label: str, run: "StoredRun", baseline: "StoredRun") -> None:
         self.label = label
         self.run = run
-        self.comparison = Comparison(run, baseline)
+        self.comparison = ChoiceComparison(run, baseline)
 
     def __repr__(self) -> str:
         return f"Choice({self.label!r}, {self.run.label})"

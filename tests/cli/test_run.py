@@ -117,7 +117,7 @@ def test_param_sets_json_or_text_and_reuse_pays_only_for_what_that_changed(orcev
     assert ws.run("e").settings["params"] == {"b.seed": 7, "b.prompt": "a={{input}}"}
     assert (orceval("run", "e").code, len(model_server.requests)) == (0, 5)
     for words, cause in [
-        (["--reuse", "--live"], "A live run cannot take reuse"),
+        (["--reuse", "--live"], "A live run cannot take --reuse"),
         (["--param", "b.seed"], "NAME=VALUE"),
         (["--param", "c.seed=1"], "no effect"),
     ]:

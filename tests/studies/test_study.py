@@ -93,6 +93,21 @@ def test_a_retry_takes_its_runs_place_and_again_does_not(ws, flow, model_server)
     assert ws.open_study("echo").runs == runs
 
 
+def test_a_choices_own_failures_are_not_retried_away_without_a_reason(ws, flow, model_server):
+    echo = model_server.reply
+    model_server.reply = lambda body: {"status": 400} if body["model"] == "small" else echo(body)
+    study = ws.study("echo", flow, cases(4), [], models={"draft": BOTH}, margin_pct=60)
+    failed, model_server.reply = study.runs[1], echo
+
+    study.retry_errors()
+    assert (study.table["pass_pct"].tolist(), study.table["delta_pct"][1]) == ([100, 100], -100)
+    assert study.recommendation.run is None
+    assert "failed before passing on a retry" in study.notes[0]
+
+    failed.set_aside("the deployment was misconfigured")
+    assert ws.open_study("echo").recommendation.run == study.runs[1]
+
+
 def test_a_wrong_key_is_raised_with_the_way_to_go_on(ws, flow, model_server):
     model_server.reply = {"status": 401}
     with pytest.raises(oe.Error) as raised:

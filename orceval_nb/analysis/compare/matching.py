@@ -24,15 +24,16 @@ _COUNTS: Final = (*COUNTED, "unknown", "repeats")
 _SHOWN_COUNTS: Final = ("baseline_passed", "baseline_repeats", "passed", "repeats")
 
 
-def matched(candidate: "StoredRun", baseline: "StoredRun") -> pl.DataFrame:
+def matched(candidate: "StoredRun", baseline: "StoredRun", rows: pl.LazyFrame | None = None) -> pl.DataFrame:
     """One record a case, in no order: case_id, change, and each side's position and counts.
 
     The counts are passed, failed, errors, unknown, unchecked, repeats (finished) and unfinished; they are
     null on a side that lacks the case. `edited_input`, `edited_checks` and the like say how a test changed.
+    `rows` stand in for the candidate's own.
     """
     same_cases = candidate.manifest.cases_key == baseline.manifest.cases_key
     parts = ("checks",) if same_cases else _PARTS
-    sides = [_side(run, parts) for run in (candidate, baseline)]
+    sides = [_side(candidate, parts, rows), _side(baseline, parts)]
     if any(
         is_shallow(run.manifest.evaluators) or not run.manifest.follows_reads for run in (candidate, baseline)
     ):
@@ -65,8 +66,8 @@ def _with_shallow_checks(side: pl.LazyFrame, run: "StoredRun") -> pl.LazyFrame:
     return side.with_columns(checks_hash=pl.col("case_id").replace_strict(hashes, return_dtype=pl.String))
 
 
-def _side(run: "StoredRun", parts: tuple[str, ...]) -> pl.LazyFrame:
-    rows = run.scan()
+def _side(run: "StoredRun", parts: tuple[str, ...], rows: pl.LazyFrame | None = None) -> pl.LazyFrame:
+    rows = run.scan() if rows is None else rows
     cases = case_counts(run, "case_id", *(f"{part}_hash" for part in parts), rows=rows)
     if rows.select(pl.len()).collect().item() >= run.manifest.planned:
         return cases.with_columns(unfinished=pl.lit(0, pl.Int32))
