@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
+from orceval_nb.analysis.critical import retried_failures
 from orceval_nb.core.errors import Error
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.values import ABSENT
@@ -112,7 +113,8 @@ class Study(Work, Displayed):
     def analysis(self) -> StudyAnalysis:
         """The figures as they stand now."""
         stored = [run.stored for run in self.runs]
-        stamp = [self.margin_pct, self.goal, self._stamp(), *((run.manifest.id, run.state) for run in stored)]
+        states = [(run.manifest.id, run.state, len(retried_failures(run))) for run in stored]
+        stamp = [self.margin_pct, self.goal, self._stamp(), *states]
         if (
             self._analysed is None
             or self._analysed[0] != stamp

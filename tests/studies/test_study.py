@@ -105,7 +105,7 @@ def test_a_choices_own_failures_are_not_retried_away_without_a_reason(ws, flow, 
     assert "failed before passing on a retry" in study.notes[0]
 
     failed.set_aside("the deployment was misconfigured")
-    assert ws.open_study("echo").recommendation.run == study.runs[1]
+    assert study.recommendation.run == study.runs[1]
 
 
 def test_a_wrong_key_is_raised_with_the_way_to_go_on(ws, flow, model_server):
