@@ -1,5 +1,6 @@
 """What people do with a run's rows: read them, label them, and edit their cases."""
 
+import functools
 from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
@@ -139,6 +140,10 @@ class Reviewable(Results):
     @property
     def judge_names(self) -> list[str]:
         """The judges that gave a verdict, as `check=` names them."""
+        return list(self._final_judges) if self.status == "done" else judges_of(self.stored)
+
+    @functools.cached_property
+    def _final_judges(self) -> list[str]:
         return judges_of(self.stored)
 
     def rubric(self, case_id: str, check: str | None) -> str | None:

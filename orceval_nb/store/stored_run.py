@@ -66,6 +66,7 @@ class StoredRun:
         self._case_tables = case_tables
         self._is_renamed = bool(names_of(folder.parent))
         self._done: State | None = None
+        self._last_case: Case | None = None
 
     @property
     def label(self) -> str:
@@ -229,7 +230,10 @@ class StoredRun:
 
     def case(self, case_id: str) -> Case:
         """One case as the run saw it."""
-        return self.cases_of([str(case_id)])[str(case_id)]
+        case_id, case = str(case_id), self._last_case
+        if case is None or case.id != case_id:
+            self._last_case = case = self.cases_of([case_id])[case_id]
+        return case
 
     def cases_of(self, case_ids: Sequence[str]) -> dict[str, Case]:
         """Some cases as the run saw them, by id, in one reading of their table."""
@@ -249,7 +253,21 @@ class StoredRun:
 
     def rows(self, where: pl.Expr | bool = True, *, with_keys: bool = False) -> Iterator[Row]:
         """The rows, whole, a batch in memory at a time. Ask for keys to use a row, never to show it."""
-        for record in records_of(self.scan().filter(where), RowRecord, restored_row if with_keys else None):
+        return self._decoded(self.scan().filter(where), with_keys=with_keys)
+
+    def rows_among(self, case_ids: Sequence[str]) -> Iterator[Row]:
+        """The rows of some cases. A filter alone would decode every row of their groups."""
+        is_final, rows = self.status == "done", self.scan()
+        if is_final and len(places := self._final_case_ids.is_in(case_ids).arg_true()):
+            rows = rows.slice(places[0], places[-1] - places[0] + 1)
+        return self._decoded(rows.filter(pl.col("case_id").is_in(case_ids)))
+
+    @functools.cached_property
+    def _final_case_ids(self) -> pl.Series:
+        return self.scan().select("case_id").collect()["case_id"]
+
+    def _decoded(self, rows: pl.LazyFrame, *, with_keys: bool = False) -> Iterator[Row]:
+        for record in records_of(rows, RowRecord, restored_row if with_keys else None):
             yield Row(
                 case_id=record.case_id,
                 repeat=record.repeat,
@@ -269,7 +287,7 @@ class StoredRun:
     def rows_by_case(self, case_ids: Sequence[str]) -> dict[str, list[Row]]:
         """The rows of some cases, by repeat, in one reading of their table."""
         rows: dict[str, list[Row]] = {}
-        for row in sorted(self.rows(pl.col("case_id").is_in(case_ids)), key=lambda row: row.repeat):
+        for row in sorted(self.rows_among(case_ids), key=lambda row: row.repeat):
             rows.setdefault(row.case_id, []).append(row)
         self._require(case_ids, rows)
         return rows

@@ -126,7 +126,7 @@ def _evidence_of(run: "StoredRun", cases: list["Case"], earlier: Sequence["Store
         for old in earlier
         for change in outside_changes(old, run, [case_id for case_id in lasts if lasts[case_id] is old])
     }
-    for row in run.rows(pl.col("case_id").is_in(list(now))):
+    for row in run.rows_among(list(now)):
         if row.repeat == now[case_id := row.case_id].repeat:
             yield Evidence(by_id[case_id], row, now[case_id], past[case_id], outside.get(case_id))
 
