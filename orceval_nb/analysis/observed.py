@@ -1,5 +1,6 @@
 """The models and tools that a run's rows show it to use."""
 
+from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -21,16 +22,23 @@ class Observed(NamedTuple):
 
 
 def models_in(run: StoredRun, most_rows: int | None = None) -> set[str]:
-    """The models that a run's target and judges name, and those that its rows called."""
+    """The models that a run's target, simulated user and evaluators name, and those that its rows called."""
     calls = run.scan().slice(0, most_rows).select(pl.col("model_calls").explode().struct.field("model"))
-    models = {*calls.unique().collect()["model"], *(getattr(each, "model", None) for each in run.evaluators)}
-    models |= set(target_from_spec(run.manifest.target).models().values() if run.manifest.target else ())
-    return {each for each in models if isinstance(each, str)}
+    manifest = run.manifest
+    models = {*calls.unique().drop_nulls().collect()["model"], *manifest.overrides.model_names()}
+    models.update(*(each.models() for each in run.evaluators))
+    models.update(target_from_spec(manifest.target).models().values() if manifest.target else ())
+    return models | ({manifest.simulation["model"]} if manifest.simulation else set())
 
 
 def is_stand_in(model: str) -> bool:
     """Whether a model is one of the demo's keyword rules."""
     return model.startswith(f"{PROVIDER}/")
+
+
+def paid_among(models: Iterable[str]) -> list[str]:
+    """The models that are no stand-ins, in order, each once."""
+    return sorted({each for each in models if not is_stand_in(each)})
 
 
 def has_stand_in(run: StoredRun) -> bool:

@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import structs
 
+from orceval_nb.analysis.observed import paid_among
 from orceval_nb.cases import Source
 from orceval_nb.core.errors import Error, Outdated
+from orceval_nb.core.wording import counted, joined, money
 from orceval_nb.functions import versions
 from orceval_nb.results.run import Run
 from orceval_nb.running.context import Context
@@ -15,7 +18,7 @@ from orceval_nb.running.forecast import Forecast, forecast
 from orceval_nb.running.plan import Plan, identity, plan_evaluation
 from orceval_nb.running.stopping import StopSettings
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.targets import Code, Flow, Workflow
+from orceval_nb.targets import Code, Flow, Target, Workflow
 
 
 class PreparedRun:
@@ -52,17 +55,26 @@ class PreparedRun:
     @property
     def writing_tools(self) -> list[str]:
         """The tools and activities that it declares and that write, which only a live run executes."""
-        if isinstance(self.target, Workflow):
-            return self.target.writing_activities()
-        steps = (place.step for place in self.target.places() if place.active)
-        return sorted({tool.name for step in steps for tool in step.used_tools() if not tool.readonly})
+        return _writing_tools(self.target)
 
     @property
     def may_write_more(self) -> bool:
         """Whether its own code, or a worker elsewhere, may have tools that `writing_tools` cannot list."""
-        if isinstance(self.target, Workflow):
-            return self.target.task_queue is not None
-        return any(place.active and isinstance(place.step, Code) for place in self.target.places())
+        return _may_write_more(self.target)
+
+    def listing(self, rows: str = "", models: Iterable[str] = ()) -> list[str]:
+        """What a question says of it, a line a fact. Work that does more gives its `rows` and `models`."""
+        changes = self.overrides.labels(self.overrides.params or {})
+        dataset = f"{self.dataset_name} v{self.dataset_version}" if self.dataset_name else "Its own cases"
+        stop, paid = self._plan.manifest.early_stop, paid_among([*self._plan.models(), *models])
+        return [
+            joined(f"{self.target.name}, {self.target_label}", *changes),
+            joined(dataset, counted(len(self.cases), "case"), rows or counted(self.rows, "row")),
+            *([f"It may stop early, against {stop.baseline} v{stop.baseline_version}"] if stop else []),
+            *([f"Models: {', '.join(paid)}"] if paid else []),
+            budget_in_words(self.budget_usd),
+            *([writes_in_words(self.target)] if self.live else []),
+        ]
 
     def _draft_now(self) -> str | None:
         given, flows = self.given_target, self._context.flows
@@ -94,6 +106,32 @@ class PreparedRun:
             self._context.flows.as_it_runs(self.given_target, track=True)
         manifest = structs.replace(self._plan.manifest, **identity())  # The run dates from its start.
         return Run.of_plan(self._context, dataclasses.replace(self._plan, manifest=manifest), wait)
+
+
+def _writing_tools(target: Target) -> list[str]:
+    if isinstance(target, Workflow):
+        return target.writing_activities()
+    steps = (place.step for place in target.places() if place.active)
+    return sorted({tool.name for step in steps for tool in step.used_tools() if not tool.readonly})
+
+
+def _may_write_more(target: Target) -> bool:
+    if isinstance(target, Workflow):
+        return target.task_queue is not None
+    return any(place.active and isinstance(place.step, Code) for place in target.places())
+
+
+def writes_in_words(target: Target) -> str:
+    """What a live run of a target may write."""
+    others = ["whatever its own code does"] * _may_write_more(target)
+    return f"Writes: {', '.join([*_writing_tools(target), *others]) or 'it has no tool that writes'}"
+
+
+def budget_in_words(usd: float | None, spent_usd: float | None = None) -> str:
+    """A budget, and what is spent of it."""
+    return joined(
+        f"Budget: {money(usd) if usd else 'none'}", f"{money(spent_usd)} spent" if spent_usd else ""
+    )
 
 
 def prepare_evaluation(

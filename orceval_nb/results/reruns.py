@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Final, Generic, TypeVar
 
+from orceval_nb.analysis.observed import paid_among
 from orceval_nb.core.errors import Error, Outdated
 from orceval_nb.core.values import ABSENT, clip
-from orceval_nb.core.wording import counted, money
+from orceval_nb.core.wording import counted, joined
 from orceval_nb.results.confirmation import Confirmation
 from orceval_nb.results.diff import Diff
-from orceval_nb.results.prepared import PreparedRun
+from orceval_nb.results.prepared import PreparedRun, budget_in_words, writes_in_words
 from orceval_nb.results.run import Run
 from orceval_nb.running import replan
 from orceval_nb.running.plan import RunSettings
@@ -55,15 +56,32 @@ def again(run: Run) -> Rerun[Run]:
         prepared.require_current()
         return prepared.start(wait=False)
 
-    dataset = f" of {prepared.dataset_name} v{prepared.dataset_version}" if prepared.dataset_name else ""
+    models = paid_among([*plan.models(), *run.paid_models])
+    return Rerun(f"{run.name} again", prepared.listing(models=models), run.live, bool(models), begin)
+
+
+def regrade(
+    run: Run, evaluators: object, output: str | None, *, edited: bool = False, budget_usd: float | None = None
+) -> Rerun[Run]:
+    """`run.regrade()`. With `edited`, against the cases as their dataset has them now."""
+    dataset = run.dataset if edited else None
+    plan = replan.plan_regrade(run.context, run.stored, evaluators, output, dataset, budget_usd, ABSENT)
+    rows, key, models = run.totals.rows, plan.manifest.cases_key, paid_among(plan.models())
     lines = [
-        f"{counted(prepared.rows, 'row')}: {counted(len(prepared.cases), 'case')}{dataset}",
-        f"Target: {run.next_target}",
-        *_listed("Tools that write", prepared.writing_tools if run.live else ()),
-        *_listed("Models", run.paid_models),
-        _budget(prepared.budget_usd),
+        f"{counted(rows, 'stored output')}, of which none is made again",
+        *([f"The cases as {dataset.name} v{dataset.version} has them"] if dataset is not None else []),
+        *_listed("Checks", plan.manifest.checks),
+        *_listed("Models", models),
+        budget_in_words(plan.manifest.budget_usd),
     ]
-    return Rerun(f"{run.name} again", lines, run.live, bool(run.paid_models), begin)
+    return Rerun(
+        f"the checks of {run.title} again",
+        lines,
+        False,
+        bool(models),
+        lambda: Run.of_plan(run.context, plan, wait=False),
+        lambda: run.totals.rows == rows and (not edited or run.dataset.key == key),
+    )
 
 
 def resume(run: Run, budget_usd: Budget = ABSENT) -> Rerun[Run]:
@@ -77,7 +95,7 @@ def resume(run: Run, budget_usd: Budget = ABSENT) -> Rerun[Run]:
         budget = RunSettings(budget_usd=budget_usd).budget_usd
     lines = [
         f"{run.planned - finished:,} of {counted(run.planned, 'row')}",
-        *_as_it_ran(run),
+        *_as_it_ran(run, executes=run.kind == "executed"),
         budget_in_words(budget, run.spent_usd),
     ]
     return Rerun(
@@ -115,7 +133,7 @@ def retry(run: Run, *, release: bool = False) -> Rerun[Run]:
     lines = [
         *(f"{title}: {_names(run, keys, every=release)}" for title, keys in groups.items() if keys),
         *_listed("These errors were already retried in", earlier),
-        *_as_it_ran(run),
+        *_as_it_ran(run, executes=bool(rows.executed or released)),
         budget_in_words(run.settings["budget_usd"], run.spent_usd),
     ]
     return Rerun(
@@ -133,6 +151,7 @@ def repeat(run: Run, case_id: str, times: int = 10) -> Rerun[Run]:
     lines = [
         f"{counted(times, 'row')}: the case {clip(case_id, 60)}, as {run.title} had it",
         *_as_it_ran(run),
+        budget_in_words(run.settings["budget_usd"]),
     ]
     return Rerun(
         f"this case {times} times",
@@ -149,7 +168,14 @@ def confirm(diff: Diff[Run], times: int = 10) -> Rerun[Confirmation]:
     live, models = any(run.live for run in diff.runs), {m for run in diff.runs for m in run.paid_models}
     lines = [
         *_listed(f"{counted(len(cases), 'changed case')}, {times} times a side", cases),
-        *(f"{run.title}, {'live' if run.live else 'dry'}" for run in diff.runs),
+        *(
+            joined(
+                f"{run.title}, {'live' if run.live else 'dry'}",
+                budget_in_words(run.settings["budget_usd"]),
+                writes_in_words(run.target) if run.live and run.target else "",
+            )
+            for run in diff.runs
+        ),
         *_listed("Models", sorted(models)),
     ]
     return Rerun(
@@ -161,18 +187,13 @@ def confirm(diff: Diff[Run], times: int = 10) -> Rerun[Confirmation]:
     )
 
 
-def _as_it_ran(run: Run) -> list[str]:
-    target = [f"Target: {run.target_name}, as {run.title} ran it"] if run.kind == "executed" else []
-    return [*target, *_listed("Models", run.paid_models)]
-
-
-def budget_in_words(budget_usd: float | None, spent_usd: float) -> str:
-    """The line that says under which budget work would go on."""
-    return f"{_budget(budget_usd)}, with {money(spent_usd)} spent"
-
-
-def _budget(usd: float | None) -> str:
-    return "No budget" if usd is None else f"A budget of {money(usd)}"
+def _as_it_ran(run: Run, *, executes: bool = True) -> list[str]:
+    target = run.target if executes else None
+    return [
+        *([f"Target: {run.target_name}, as {run.title} ran it"] if target else []),
+        *_listed("Models", run.paid_models),
+        *([writes_in_words(target)] if target and run.live else []),
+    ]
 
 
 def _names(run: Run, keys: list[tuple[str, int]], *, every: bool = False) -> str:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from orceval_nb.analysis import summary
 from orceval_nb.analysis.fields import field_table
-from orceval_nb.analysis.observed import Observed, is_stand_in, models_in, observed_in
+from orceval_nb.analysis.observed import Observed, models_in, observed_in, paid_among
 from orceval_nb.analysis.scores.summary import run_scores, score_table, with_scores
 from orceval_nb.cases import Case
 from orceval_nb.core.frames import AsPandas
@@ -80,7 +80,8 @@ class Results(RunInfo):
     @property
     def paid_models(self) -> list[str]:
         """The models that it names or was seen to call, its judges' too, but for the stand-ins."""
-        return sorted(each for each in models_in(self.stored) if not is_stand_in(each))
+        metrics = {metric for case in self.stored.cases() for metric in case.metrics}
+        return paid_among(models_in(self.stored).union(*(each.models() for each in metrics)))
 
     def case(self, case_id: str) -> Case:
         """One case as the run saw it."""

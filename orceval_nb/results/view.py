@@ -70,6 +70,18 @@ class RunView(RunPage):
         )
         return [table for table in tables if table]
 
+    def row_charts(self) -> list["Figure"]:
+        """Each row's latency and cost, where they are known."""
+        from orceval_nb.views.charts import row_charts
+
+        return row_charts(self.run)
+
+    def spread_charts(self) -> list["Figure"]:
+        """How the cases spread over each score."""
+        from orceval_nb.views.score_charts import spread_charts
+
+        return spread_charts({self.run.label: self._scores})
+
     def row(self, case_id: str, repeat: int = 1, explanation: Explanation | None = None) -> Markup:
         """One row in detail."""
         return row_detail(self.run, case_id, repeat, explanation)

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 import msgspec
 
+from orceval_nb.analysis.observed import paid_among
 from orceval_nb.analysis.stats.inference import margin_of
 from orceval_nb.cases import Source
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import Json
+from orceval_nb.core.wording import counted
 from orceval_nb.results.prepared import PreparedRun
 from orceval_nb.results.run import Run
 from orceval_nb.running import launch
@@ -85,6 +87,13 @@ class StoredStudy(Study):
             return None
         return str(self.fault) if self.fault else super().reason
 
+    @property
+    def paid_models(self) -> list[str]:
+        """The models that finishing it may call, even in choices not yet run, but for the stand-ins."""
+        design, called = self._design, (run.paid_models for run in self.runs)
+        proposer = [design.proposer.model] if design.proposer else []
+        return paid_among(itertools.chain(proposer, *design.grid.models, *called))
+
     def rename(self, name: str) -> Self:
         """Give every version of it another name. Its runs keep theirs."""
         self._require_ended()
@@ -153,6 +162,7 @@ class PreparedStudy:
         if search:
             _first_search_round(grid, plan)
         self.baseline, self.search = PreparedRun(context, plan), search
+        self._models = list(itertools.chain(*grid.models))
         self.choices = math.prod(grid.sizes)
         self.rows = self.choices * self.baseline.rows
         given = plan.originals.target, data, plan.originals.evaluators, models, margin_pct, search
@@ -162,6 +172,11 @@ class PreparedStudy:
 
     def __repr__(self) -> str:
         return f"<A study {self.baseline.name!r} of {self.choices:,} choices, not started>"
+
+    def listing(self) -> list[str]:
+        """What a question says of it: the baseline's lines, with the rows and models of every choice."""
+        rows = f"{'at most ' * self.search}{counted(self.rows, 'row')}, for {self.choices:,} choices"
+        return self.baseline.listing(rows, self._models)
 
     def start(self, *, wait: bool = True, if_current: bool = False) -> StoredStudy:
         """Start it, as the next version of its name. With `if_current`, refuse it if it is out of date."""

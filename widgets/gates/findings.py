@@ -12,10 +12,10 @@ from ..kit.clickable import Column, SelectTable, action
 from ..kit.controls import Html, Stack, set_visible
 from ..kit.notice import WayOn
 from ..kit.panel import Panel
+from ..kit.rendering import render
 
 _COLUMNS: Final = (
     Column("Result", "nowrap", "1%"),
-    Column("Evaluation"),
     Column("Requirement", "nowrap", "1%"),
     Column("Detail"),
     Column("Next", "nowrap", "1%"),
@@ -53,8 +53,7 @@ class Findings(Stack):
             {
                 place: (
                     Pill("pass" if each.passed else "fail"),
-                    each.evaluation,
-                    each.requirement,
+                    render("runs.html", "two_lines", clip(each.evaluation, 24), each.requirement),
                     plainly(clip(each.detail, 1000)),
                     "" if each.passed else action(self._ways[place].label, str(place)),
                 )
@@ -79,8 +78,7 @@ class Findings(Stack):
             label = "Run it" if version == result.version else f"Run {version_label(version)}"
             return WayOn(label, lambda: self._launch(result, name, version))
         judged = result.evidence.get(name)
-        if finding.requirement == "no regression":
-            before = result.baselines.get(name)
+        if finding.requirement == "no regression" and (before := result.baselines.get(name)):
             return WayOn("Compare", lambda: go("runs", run=run(name, judged), baseline=run(name, before)))
         return WayOn("Open the run", lambda: go("runs", run=run(name, judged)))
 

@@ -57,9 +57,11 @@ class GatesPanel(Panel):
         self._explainer = self.button("Promote with this reason", self._explain, "primary")
         self.run_to_set_aside = ipywidgets.Dropdown()
         self._setting_aside = HStack(
-            field("Run", self.run_to_set_aside), self.button("Set aside", self._set_aside), classes="oe-end"
+            field("Run to set aside", self.run_to_set_aside),
+            self.button("Set aside", self._set_aside),
+            classes="oe-end",
         )
-        reason = field("Reason", self.reason).add_class("oe-grow")
+        reason = field("Reason", self.reason).add_class("oe-grow").add_class("oe-titled")
         self._forcing = HStack(reason, self._setting_aside, self._explainer, self._forcer, classes="oe-end")
         choices = HStack(
             field("Version", self.version),
@@ -83,7 +85,7 @@ class GatesPanel(Panel):
         self._content = Stack(self.cards, self._holder, promotion, self._log)
         title = Html(
             heading("Gates", "What is in each environment, and what it takes to get there."),
-            classes="oe-grow",
+            classes="oe-grow oe-titled",
         )
         self.body.show(
             HStack(title, self.flow, self._setter, classes="oe-filters"), self._none, self._content
@@ -194,7 +196,8 @@ class GatesPanel(Panel):
                 set_visible(self._explainer, result.needs_only_reason)
                 set_visible(self._forcer, not result.needs_only_reason)
                 runs = reversed(self.ws.list_runs(target=self._flow, side_runs=True))
-                offer(self.run_to_set_aside, {run.title: run for run in runs if not run.overrides.in_use})
+                counted = (run for run in runs if run.is_evidence)
+                offer(self.run_to_set_aside, {run.title: run for run in counted})
                 set_visible(self._setting_aside, self.run_to_set_aside.options)
 
         self.start("Checking", lambda: self.ws.gates.check(*chosen), show)

@@ -32,7 +32,7 @@ class ConversationForm(Stack):
         self._filled: object = None
         self._is_workflow = False
         self.mode = ipywidgets.Dropdown(options=_MODES)
-        self.model = ipywidgets.Combobox(placeholder="openai/gpt-4o-mini")
+        self.model = ipywidgets.Combobox(placeholder="openai/gpt-6-luna")
         self.api_base = ipywidgets.Text(placeholder="The provider's own")
         self.max_turns = ipywidgets.IntText(_TURNS)
         self.instructions = ipywidgets.Text(placeholder="Write as on a phone")

@@ -1,27 +1,22 @@
 """Starting a run."""
 
 import contextlib
-import inspect
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
 import polars as pl
 
 from orceval_nb.core.errors import Error
-from orceval_nb.core.values import clip
 from orceval_nb.core.wording import counted
-from orceval_nb.evaluators import Evaluator
-from orceval_nb.workspace import Workspace
 
-from ..kit.clickable import Checklist
 from ..kit.controls import (
     Box,
     HStack,
     Html,
     Stack,
     Widget,
-    dollars,
     empty_state,
     field,
     heading,
@@ -30,13 +25,15 @@ from ..kit.controls import (
 )
 from ..kit.panel import Panel
 from ..kit.rendering import render
+from .checks import NO_EVALUATOR, EvaluatorList
 from .forecast import ForecastPanel
-from .question import listing
+from .limits import LimitsForm
 from .shortcuts import Shortcuts
 from .target import TargetForm
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
+    from orceval_nb.workspace import Workspace
 
 _WHICH: Final = {
     "All enabled cases": "all",
@@ -44,15 +41,13 @@ _WHICH: Final = {
     "A sample": "sample",
     "Listed ids": "ids",
 }
-_DEFAULTS: Final = inspect.signature(Workspace.evaluate).parameters
-_NO_EVALUATOR: Final = "With no evaluator, the output must equal the case's expected value."
 
 
 class LaunchPanel(Panel):
     """A form for `ws.evaluate`. `arguments()` is what it would be given, and `selection` has the `run`.
 
     A form that starts something else sets the titles, and overrides `extra_inputs`,
-    `show_changes`, `request`, `prepare`, `listing` and `started`.
+    `show_changes`, `request`, `prepare` and `started`.
     """
 
     title = "Launch"
@@ -69,10 +64,10 @@ class LaunchPanel(Panel):
         self._sizes: dict[str | None, int] = {}
         self._runs = pl.DataFrame()
         self._latest: list[Run] = []
-        self._copied: list[Evaluator] = []
-        self._evaluators: dict[str, Evaluator] = {}
-        self.checks = Checklist(self.guarded(self._edited))
-        self.forecast = self.adopt(ForecastPanel(ws, self.arguments)).add_class("oe-grow")
+        self.checks = EvaluatorList(ws, self.guarded(self._edited))
+        self.forecast = (
+            self.adopt(ForecastPanel(ws, self.arguments)).add_class("oe-grow").add_class("oe-titled")
+        )
         self.target = TargetForm(self, self._target_changed)
         self.shortcuts = Shortcuts(self, self._edited)
         self.dataset, self.tag = ipywidgets.Dropdown(), ipywidgets.Dropdown()
@@ -80,15 +75,9 @@ class LaunchPanel(Panel):
         self.sample = ipywidgets.IntText(20)
         self.ids = ipywidgets.Textarea(rows=2, placeholder="One id a line")
         self.output = ipywidgets.Combobox(placeholder="The last step's output").add_class("oe-mono")
-        self.repeat = ipywidgets.Dropdown(options=[(str(n), n) for n in range(1, 11)])
-        self.budget = ipywidgets.Text(placeholder="No limit")
-        self.concurrency = ipywidgets.Text(placeholder="Automatic")
-        self.timeout = ipywidgets.FloatText(_DEFAULTS["timeout"].default)
+        self.limits = LimitsForm(self, self._edited)
         self.name = ipywidgets.Text()
-        for control in (
-            *(self.dataset, self.which, self.tag, self.sample, self.ids, self.output),
-            *(self.repeat, self.budget, self.concurrency, self.timeout, self.name),
-        ):
+        for control in (self.dataset, self.which, self.tag, self.sample, self.ids, self.output, self.name):
             self.watch(control, self._edited)
         self._subsets = {
             "tag": field("Tag", self.tag),
@@ -111,24 +100,18 @@ class LaunchPanel(Panel):
 
     def _lay_out(self) -> Stack:
         cases = field("Dataset", self.dataset), field("Cases", self.which), *self._subsets.values()
-        limits = {
-            "Repeats": self.repeat,
-            "Budget, $": self.budget,
-            "Rows at once": self.concurrency,
-            "Timeout, s": self.timeout,
-        }
         parts = {
             ("Target", "What is executed."): [self.target],
             ("Cases", "What it is given."): [Box(*cases, classes="oe-form")],
             ("Grading", "Each case's own metrics apply too."): [
                 field("Output to grade", self.output),
-                Stack(self.checks, Html(_NO_EVALUATOR, classes="oe-label"), classes="oe-tight"),
+                Stack(self.checks, Html(NO_EVALUATOR, classes="oe-label"), classes="oe-tight"),
             ],
             self.changes_title: [self.target.overrides, *self.extra_inputs()],
             ("Dry runs", "What is safe to call. It is kept with the target."): [self.target.dry_run],
             ("Run", "The same name again makes its next version."): [
                 field(self.name_title, self.name),
-                Box(*(field(*each) for each in limits.items()), classes="oe-form oe-narrow"),
+                self.limits,
                 self.shortcuts,
             ],
         }
@@ -139,7 +122,7 @@ class LaunchPanel(Panel):
         self._dry_runs = sections[-2]
         live = self.button("Run live", lambda: self.launch(live=True), tooltip="Tools that write really run")
         dry = self.button("Run dry", lambda: self.launch(live=False), "primary", "No tool that writes is run")
-        return Stack(*sections, HStack(self.forecast, live, dry, classes="oe-footer"))
+        return Stack(*sections, HStack(self.forecast, live, dry, classes="oe-footer"), classes="oe-fitted")
 
     def _open(self) -> None:
         with self._fill():
@@ -160,7 +143,7 @@ class LaunchPanel(Panel):
             titles = {f"{each.name} · {counted(each.enabled_count, 'case')}": each.name for each in datasets}
             offer(self.dataset, titles)
             self.target.load(self._latest)
-            self._offer_checks(self.checks.ticked)
+            self.checks.refresh()
 
     def visit(
         self,
@@ -212,22 +195,13 @@ class LaunchPanel(Panel):
             "name": self.name.value.strip() or self._default_name(target.name),
             "target": target,
             "dataset": self.dataset.value,
-            "evaluators": [self._evaluators[key].refreshed() for key in self.checks.ticked],
+            "evaluators": self.checks.chosen,
             "output": self.output.value.strip() or None,
-            "repeat": self.repeat.value,
-            "budget_usd": dollars(self.budget),
-            "concurrency": self._rows_at_once(),
-            "timeout": self.timeout.value,
+            **self.limits.settings(),
             **self._subset(),
             "reuse": self.shortcuts.reuse.value,
             **self.target.overrides.settings(),
         }
-
-    def _rows_at_once(self) -> int | None:
-        text = self.concurrency.value.strip()
-        if text and not text.isdecimal():
-            raise Error(f"{text!r} is not a number of rows. Write it like 8, or leave Rows at once blank.")
-        return int(text) if text else None
 
     def _subset(self) -> dict[str, Any]:
         if self.which.value == "sample":
@@ -263,25 +237,9 @@ class LaunchPanel(Panel):
             case {"cases": None, "tags": None, "sample": int(size)}:
                 self.which.value, self.sample.value = "sample", size
         self.ids.value, self.output.value = "\n".join(run.case_ids or ()), settings["output"] or ""
-        offer(self.repeat, {str(n): n for n in (*range(1, 11), settings["repeat"])}, settings["repeat"])
-        self.budget.value = str(settings["budget_usd"] or "")
-        self.concurrency.value, self.timeout.value = str(settings["concurrency"] or ""), settings["timeout"]
-        self._copied, self._is_edited = run.evaluators, False
-        self._offer_checks(None)
-
-    def _offer_checks(self, ticked: Collection[str] | None) -> None:
-        """List the stored evaluators and those of the copied run. With None, the run's are ticked."""
-        stored = {name: self.ws.evaluators[name] for name in self.ws.evaluators}
-        items = {f"stored {name}": (name, each) for name, each in stored.items()}
-        names = {each.fingerprint: name for name, each in stored.items()}
-        copied = []
-        for place, each in enumerate(self._copied):
-            name = names.pop(each.fingerprint, None)
-            copied.append(f"copied {place}" if name is None else f"stored {name}")
-            items.setdefault(copied[-1], (each.display_name, each))
-        self._evaluators = {key: each for key, (_, each) in items.items()}
-        shown = {key: (clip(name, 40), clip(each.describe(), 200)) for key, (name, each) in items.items()}
-        self.checks.fill(shown, copied if ticked is None else ticked)
+        self.limits.fill(settings)
+        self.checks.copy(run.evaluators)
+        self._is_edited = False
 
     def _edited(self) -> None:
         self._is_edited |= not self._filling
@@ -302,8 +260,8 @@ class LaunchPanel(Panel):
             if stored:
                 self._copy(stored[-1])
             else:
-                self.output.value, self.name.value, self._copied = "", "", []
-                self._offer_checks(None)
+                self.output.value = self.name.value = ""
+                self.checks.copy(())
         return bool(stored)
 
     @contextlib.contextmanager
@@ -361,11 +319,11 @@ class LaunchPanel(Panel):
 
         what = f"{request['target'].name} on {request['dataset']}"
         if live:
-            self.confirm_plan(f"Run {what} live?", plan, self.listing, start_listed)
+            self.confirm_plan(f"Run {what} live?", plan, methodcaller("listing"), start_listed)
         elif is_stale:
             text = "The flow or the dataset has changed since the form was filled in."
             self.confirm_plan(
-                f"Run {what}?", plan, self.listing, start_listed, text=text, label="Yes, run dry"
+                f"Run {what}?", plan, methodcaller("listing"), start_listed, text=text, label="Yes, run dry"
             )
         else:
             self.start("Starting", lambda: self.prepare(request).start(wait=False), started)
@@ -379,12 +337,8 @@ class LaunchPanel(Panel):
         return self.arguments() | self.shortcuts.stopping() | {"live": live}
 
     def prepare(self, request: dict[str, Any]) -> Any:
-        """The work, checked but not started."""
+        """The work, checked but not started, with its `listing` for a question."""
         return self.ws.prepare_evaluation(**request)
-
-    def listing(self, prepared: Any) -> list[str]:
-        """What a question says of it."""
-        return listing(prepared)
 
     def started(self, run: Any) -> None:
         """Show the work. A name that was typed now goes with its target and dataset, and with no others."""

@@ -246,8 +246,9 @@ class TargetForm(Stack):
         if run is None or run.status == "running":
             return Observed([], [])
         if run not in self._observed:
-            self._observed[run] = run.observed
-        return self._observed[run]
+            with contextlib.suppress(Error):  # Its rows only suggest names, and may be damaged.
+                self._observed[run] = run.observed
+        return self._observed.get(run, Observed([], []))
 
     def _edited(self) -> None:
         if self._filling:

@@ -3,17 +3,14 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import ipywidgets
-
 from orceval_nb.core.spelling import plainly
-from orceval_nb.core.values import ABSENT
 from orceval_nb.core.wording import counted, money
 from orceval_nb.results import reruns
 
-from ..kit.controls import HStack, Html, dollars, set_visible
+from ..kit.controls import HStack, Html, set_visible
 from ..kit.notice import WayOn
 from ..kit.panel import Panel
-from .asking import start_rerun
+from .asking import NewBudget, start_rerun
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
@@ -26,11 +23,9 @@ class RunActions:
         self._panel, self._show = panel, show
         self._shown_id: str | None = None
         self._at_end: dict[Run, Callable[[Run], object]] = {}
-        self.budget = ipywidgets.Text(placeholder="New budget", description="New budget")
-        self.unlimited = ipywidgets.Checkbox(description="No budget", indent=False)
-        panel.watch(self.unlimited, lambda: setattr(self.budget, "disabled", self.unlimited.value))
+        self.budget = NewBudget(panel)
         self._spent = Html(classes="oe-label")
-        self.resuming = HStack(self._spent, self.budget.add_class("oe-short"), self.unlimited)
+        self.resuming = HStack(self._spent, self.budget)
         self.buttons = {
             "resume": panel.button("Resume", self._resume, "primary", "Finish the rows that are missing"),
             "again": panel.button("Run again", self._again, "primary", "On the latest dataset and code"),
@@ -41,7 +36,7 @@ class RunActions:
     def load(self, run: "Run", status: str) -> None:
         """Offer what applies to a run in that state, and if it has just ended, say how."""
         if run.id != self._shown_id:
-            self.budget.value, self.unlimited.value = "", False
+            self.budget.clear()
         self._run, self._shown_id = run, run.id
         executes, resumes = run.target_name and status != "running", status != "running" and run.can_resume
         wanted = {
@@ -70,7 +65,9 @@ class RunActions:
             if note:
                 self._panel.tell("info", f"{started.title} runs {note}")
 
-        if self._run.status != "running":
+        if self._run.status == "running":
+            self._panel.tell("info", f"{self._run.title} is running already")
+        else:
             start_rerun(self._panel, prepare, show)
 
     def _again(self) -> None:
@@ -78,9 +75,7 @@ class RunActions:
         self._start(lambda: reruns.again(run), lambda _: None, str(run.next_target))
 
     def _resume(self) -> None:
-        run, before = self._run, self._run.totals.rows
-        typed = None if self.unlimited.value else dollars(self.budget)
-        budget = ABSENT if typed is None and not self.unlimited.value else typed
+        run, before, budget = self._run, self._run.totals.rows, self.budget.read()
 
         def report(run: "Run") -> None:
             if run.status != "done" and run.totals.rows == before:

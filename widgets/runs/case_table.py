@@ -73,6 +73,7 @@ class CaseTable(Stack):
                 classes="oe-case-filters",
             ),
             self._split,
+            classes="oe-fitted",
         )
         set_visible(detail, False)
 

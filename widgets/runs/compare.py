@@ -149,7 +149,8 @@ class ComparePanel(Panel):
         others = self.ws.runs_pl.filter(purpose="evaluation").reverse()
         others = others.sort(pl.col("evaluation") != run.name, maintain_order=True).head(_MOST_BASELINES)
         current = (baseline.name, baseline.version)
-        choices = dict.fromkeys([*others.select("evaluation", "version").rows(), current])
+        keys = (key for key in others["evaluation", "version"].rows() if key != (run.name, run.version))
+        choices = dict.fromkeys([*keys, current])
         self._loading = True
         offer(self.baseline, {f"{name} v{version}": (name, version) for name, version in choices}, current)
         self._loading = False

@@ -39,7 +39,7 @@ class ReviewPanel(Panel):
         self.reviewer = self.watch(name, self.refresh)
         self.controls = Clickable(self.guarded(self._press))
         self._last, self._row = Html(), Html()
-        title = Html(heading("Review", f"A random sample of {run.title}"), classes="oe-grow")
+        title = Html(heading("Review", f"A random sample of {run.title}"), classes="oe-grow oe-titled")
         set_visible(chosen := field("Check", self.check), checks)
         self.body.show(HStack(title, chosen, field("Reviewer", name)), self.controls, self._last, self._row)
         self.guarded(self.refresh)()
@@ -63,6 +63,7 @@ class ReviewPanel(Panel):
             context = run.judge_context(row, self.check.value)
             self._row.show(
                 pane("Rubric", rubric, _WIDTH) if rubric else None,
+                pane("The simulated user", case.input, _WIDTH) if chat and row.trace.user_calls else None,
                 chat or pane("Input", case.input, _WIDTH),
                 pane("What the judge had to go on", context, _WIDTH) if context else None,
                 None if chat else pane("Output", row.grade.actual_output, _WIDTH),

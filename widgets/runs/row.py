@@ -1,6 +1,5 @@
 """One row in detail, and what can be done about it."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from orceval_nb.core.errors import Outdated
@@ -11,6 +10,7 @@ from orceval_nb.views.blocks import Banner
 
 from ..kit.clickable import Tabs
 from ..kit.controls import HStack, Html, set_visible
+from ..kit.notice import Action, WayOn
 from ..kit.panel import Panel
 from ..kit.rendering import render
 from .asking import start_rerun
@@ -27,12 +27,11 @@ _REPEATS: Final = 10
 class RowPanel(Panel):
     """A row's evidence and likely cause, its model calls, its label, and buttons that change its case."""
 
-    def __init__(
-        self, ws: "Workspace", on_close: Callable[[], object], on_retry: Callable[[], object]
-    ) -> None:
+    def __init__(self, ws: "Workspace", on_close: Action, on_retry: Action, on_regrade: Action) -> None:
         super().__init__(ws)
         self.detail, self._accepted, self._repeated = Html(), Html(), Html(classes="oe-grow")
         self.calls = ModelCalls(self)
+        self._on_regrade = on_regrade
         self._side_runs: dict[tuple[Run, str], Run] = {}
         labels = {"pass": "✓ Pass", "fail": "✕ Fail", "none": "None"}
         self.label = Tabs(labels, self.guarded(self._label), segmented=True)
@@ -52,6 +51,7 @@ class RowPanel(Panel):
             "recorded calls": self.button("Edit its recorded calls", self._open_case),
             "retry": self.button("Retry the run's errors", on_retry),
             "evaluators": self.button("Open the evaluators", lambda: self.go("evaluators")),
+            "regrade": self.button("Grade the run again", on_regrade),
             "settings": self.button("Run with other settings", lambda: self.go("launch", run=self._run)),
             "case": self.button("Edit the case", self._open_case),
             "execution": self.button("Open the execution", self._open_execution),
@@ -132,7 +132,9 @@ class RowPanel(Panel):
         state, now = self._run.expectation_now(self._row)
         if state == "accepted":
             self._accept.disabled = True
-            self._accepted.show(Banner("good", "This output is already accepted", "Run again to use it."))
+            self._accepted.show(
+                Banner("good", "This output is already accepted", "Run or grade again to use it.")
+            )
         elif state == "edited":
             self._accepted.show(Banner("info", "The case was edited since this run", _expects(now)))
         elif state == "gone":
@@ -167,7 +169,7 @@ class RowPanel(Panel):
                 raise Outdated("The case was edited again meanwhile, so nothing was accepted.")
             dataset = run.accept(row.case_id, row.repeat, overwrite=seen[0] == "edited")
             self._show_expectation()
-            self._edited("This output is now expected", dataset)
+            self._edited("This output is now expected", dataset, WayOn("Grade again…", self._on_regrade))
 
         if seen[0] == "edited":
             items = [_expects(seen[1]), f"This output is {shown(row.grade.actual_output, 300)}."]
@@ -182,8 +184,8 @@ class RowPanel(Panel):
     def _disable(self) -> None:
         self._edited("The case is disabled", self._run.disable(self._row.case_id))
 
-    def _edited(self, title: str, dataset: "Dataset") -> None:
-        self.tell("good", title, f"Saved as {dataset.name} v{dataset.version}. Run again to use it.")
+    def _edited(self, title: str, dataset: "Dataset", way_on: WayOn | None = None) -> None:
+        self.tell("good", title, f"Saved as {dataset.name} v{dataset.version}. Run again to use it.", way_on)
 
     def _ask_to_repeat(self) -> None:
         run, case_id = self._run, self._row.case_id

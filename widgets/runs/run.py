@@ -21,16 +21,20 @@ from ..kit.rendering import render
 from .actions import RunActions
 from .case_table import CaseTable
 from .housekeeping import Housekeeping
+from .regrading import RegradeForm
 from .review import ReviewPanel
 from .row import RowPanel
 from .versions import Versions
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
+    from orceval_nb.views.plotting import Figure
     from orceval_nb.workspace import Workspace
 
+_Card = RegradeForm | Housekeeping | Versions
+
 _CHART_HEIGHT: Final = 200
-_MOST_CHARTS: Final = 4
+_MOST_SPREADS: Final = 4
 _MOST_CAUSES: Final = 100
 # Drawing shares the interpreter with the run, so the tables and charts wait this many times what they took.
 _REST: Final = 6
@@ -45,11 +49,12 @@ class RunPanel(Panel):
         self._next_drawing = 0.0
         self._header, self._figures, self._scores, self._breakdown = Html(), Html(), Html(), Html()
         self.actions = RunActions(self, self.visit)
-        self.budget = self.actions.budget
+        self.regrading = RegradeForm(self, self.visit)
         self.housekeeping = Housekeeping(self, lambda: self.visit(self.run), self._leave_deleted)
         self.versions = Versions(self.guarded(self._open_version), self.guarded(self._compare))
-        self.charts = [Chart(self.guarded(lambda point: self.open_row(*point))) for _ in range(_MOST_CHARTS)]
-        self.row = self.adopt(RowPanel(ws, self.close_row, self.guarded(self.actions.retry)))
+        self.charts = [Chart(self.guarded(lambda point: self.open_row(*point))) for _ in range(2)]
+        self.spreads = [Chart(lambda _: None) for _ in range(_MOST_SPREADS)]
+        self.row = self.adopt(RowPanel(ws, self.close_row, self.guarded(self.actions.retry), self._regrade))
         self.cases = CaseTable(self, self.open_row, self.row)
         columns = [Column("Likely cause", "nowrap"), Column("Case", "data"), Column("Evidence", width="60%")]
         self.causes = SelectTable(
@@ -58,11 +63,14 @@ class RunPanel(Panel):
         titles = {"cases": "Cases", "causes": "Why they failed", "breakdown": "Breakdown"}
         self.section = Tabs(titles, self.guarded(self._show_section))
         self._buttons = {
+            "regrade": self.button("Grade again", lambda: self._toggle(self.regrading)),
             "compare": self.button("Compare", lambda: self._compare(None)),
             "improve": self.button("Improve the prompt", lambda: self.go("studies", improve=self.run)),
             "review": self.button("Review", self._review, tooltip="Label a random sample of its rows"),
-            "versions": self.button("Versions", self._toggle_versions),
-            "manage": self.button("Manage", self._toggle_housekeeping, tooltip="Rename, set aside or delete"),
+            "versions": self.button("Versions", lambda: self._toggle(self.versions)),
+            "manage": self.button(
+                "Manage", lambda: self._toggle(self.housekeeping), tooltip="Rename, set aside or delete"
+            ),
             # Last, so that it never appears under a pointer that has just started the run.
             "cancel": self.stop_button("Cancel run", lambda: self.run.cancel()),
         }
@@ -73,12 +81,13 @@ class RunPanel(Panel):
         self._sections = {
             "cases": self.cases,
             "causes": Stack(self.causes),
-            "breakdown": Stack(self._breakdown),
+            "breakdown": Stack(self._breakdown, Box(*self.spreads, classes="oe-columns")),
         }
         self.body.show(
             self._header,
             toolbar,
             self.actions.resuming,
+            self.regrading,
             self.housekeeping,
             self.versions,
             self._figures,
@@ -87,9 +96,7 @@ class RunPanel(Panel):
             self.section,
             *self._sections.values(),
         )
-        self._versions_open = self._housekeeping_open = False
-        set_visible(self.housekeeping, False)
-        set_visible(self.versions, False)
+        self._show_card(None)
         set_visible(self.body, False)
         self.guarded(self.visit)(run)
 
@@ -102,23 +109,27 @@ class RunPanel(Panel):
         if run != self.selection.get("run"):
             self.cases.reset()
         shown = self.selection.get("run")
-        self._versions_open &= shown is not None and shown.name == run.name
-        set_visible(self.versions, self._versions_open)
         self.run = run
-        self._housekeeping_open = False
-        set_visible(self.housekeeping, False)
+        if self._card is not self.versions or shown is None or shown.name != run.name:
+            self._show_card(None)
         set_visible(self.body, True)
         set_visible(self._detour, False)
         self.close_row()
         self.section.select("cases")
         self._drawn = None
-        self.refresh()
+        try:
+            self.refresh()
+        except Exception:
+            set_visible(self.body, False)  # Its figures and buttons would be those of the run before.
+            raise
         if case_id is not None:
             self.open_row(case_id, repeat)
 
     def refresh(self) -> None:
         """Show the run as it stands, and keep up with it while it goes on."""
         self._next_drawing = 0
+        if self.selection and self._card is self.regrading:
+            self.regrading.refresh()
         if self.selection and self._update():
             self.follow(self._update)
 
@@ -178,6 +189,7 @@ class RunPanel(Panel):
         wanted = {
             "cancel": status == "running",
             "improve": status == "done" and failed and run.target_name and run.purpose == "evaluation",
+            "regrade": status == "done",
             "review": status == "done",
             "manage": status != "running",
             "compare": baseline and status != "running",
@@ -186,9 +198,8 @@ class RunPanel(Panel):
             set_visible(self._buttons[name], is_wanted)
         if baseline:
             other = f"v{baseline.version}" if baseline.name == run.name else clip(baseline.title, 30)
-            self._buttons[
-                "compare"
-            ].description = f"Compare with {'the window before' if run.window else other}"
+            other = "the window before" if run.window else other
+            self._buttons["compare"].description = f"Compare with {other}"
 
     def _baseline(self) -> "Run | None":
         run = self.run
@@ -198,13 +209,8 @@ class RunPanel(Panel):
         page = self.run.page(history=False)
         self.cases.load(self.run.browse(), self.run.settings["repeat"], scores=page.score_names)
         self._scores.show(mean_table(page.scores) if page.score_names else None)
-        # The charts of rows come last and are always kept, since their points lead to rows.
-        charts = page.notebook_charts()
-        charts = charts[:-2][: _MOST_CHARTS - 2] + charts[-2:]
-        figures = [figure.update_layout(height=_CHART_HEIGHT) for figure in charts]
-        for place, chart in enumerate(self.charts):
-            chart.show(figures[place] if place < len(figures) else None)
-        if self._versions_open:
+        _draw_charts(self.charts, page.row_charts())
+        if self._card is self.versions:
             self.versions.load(self.run)
         self._show_section(self.section.selected or "cases")
 
@@ -212,7 +218,9 @@ class RunPanel(Panel):
         for name, section in self._sections.items():
             set_visible(section, name == chosen)
         if chosen == "breakdown":
-            tables = self.run.page(history=False).breakdown()
+            page = self.run.page(history=False)
+            tables = page.breakdown()
+            _draw_charts(self.spreads, page.spread_charts())
             hint = "Give the cases tags, and each tag gets a pass rate of its own here."
             self._breakdown.show(*tables, None if tables else empty_state("Nothing to break down", hint))
         elif chosen == "causes" and self.run.status == "running":
@@ -240,16 +248,20 @@ class RunPanel(Panel):
         self.review = self.adopt(ReviewPanel(self.ws, self.run))
         self.cover(self.review)
 
-    def _toggle_versions(self) -> None:
-        self._versions_open = not self._versions_open
-        if self._versions_open:
-            self.versions.load(self.run)
-        set_visible(self.versions, self._versions_open)
+    def _toggle(self, card: _Card) -> None:
+        self._show_card(None if card is self._card else card)
 
-    def _toggle_housekeeping(self) -> None:
-        self._housekeeping_open = not self._housekeeping_open
-        self.housekeeping.load(self.run)
-        set_visible(self.housekeeping, self._housekeeping_open)
+    def _show_card(self, card: _Card | None) -> None:
+        """Open one of the cards under the toolbar, or none."""
+        if card is not None:
+            card.load(self.run)
+        self._card = card
+        for each in (self.regrading, self.housekeeping, self.versions):
+            set_visible(each, each is card)
+
+    def _regrade(self) -> None:
+        self._show_card(self.regrading)
+        self.regrading.output.focus()
 
     def _leave_deleted(self, title: str) -> None:
         self.selection = self.row.selection = {}
@@ -264,3 +276,8 @@ class RunPanel(Panel):
     def _compare(self, version: int | None) -> None:
         baseline = self._baseline() if version is None else self.ws.run(self.run.name, version)
         self.go("runs", run=self.run, baseline=baseline)
+
+
+def _draw_charts(charts: list[Chart], figures: "list[Figure]") -> None:
+    for place, chart in enumerate(charts):
+        chart.show(figures[place].update_layout(height=_CHART_HEIGHT) if place < len(figures) else None)

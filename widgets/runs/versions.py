@@ -28,7 +28,7 @@ _COLUMNS: Final = (
 )
 
 
-class Versions(Box):
+class Versions(Stack):
     """A table and a chart of versions. A click opens one, and its Compare button compares against it."""
 
     def __init__(self, on_open: Callable[[int], object], on_compare: Callable[[int], object]) -> None:
@@ -40,7 +40,10 @@ class Versions(Box):
         self.measure.observe(lambda _: self.trend.show(self._trends.get(self.measure.value)), "value")
         self._trends: dict[str, Figure] = {}
         super().__init__(
-            self.table, Stack(self.measure, self.trend, classes="oe-tight"), classes="oe-card oe-versions"
+            Box(
+                self.table, Stack(self.measure, self.trend, classes="oe-tight"), classes="oe-card oe-versions"
+            ),
+            classes="oe-fitted",
         )
 
     def load(self, run: "Run") -> None:

@@ -2,34 +2,29 @@
 
 from collections.abc import Callable
 
-import ipywidgets
-
 from orceval_nb.core.spelling import plainly
-from orceval_nb.core.values import ABSENT, Absent
+from orceval_nb.core.values import Absent
 from orceval_nb.core.wording import counted, joined
 from orceval_nb.results.reruns import Rerun
 from orceval_nb.studies import reruns
-from orceval_nb.studies.study import Study
+from orceval_nb.studies.stored import StoredStudy
 from orceval_nb.views.blocks import Banner
 
-from ..kit.controls import HStack, Html, Stack, dollars, set_visible
+from ..kit.controls import HStack, Html, Stack, set_visible
 from ..kit.panel import Panel
 from ..kit.rendering import render
-from ..runs.asking import start_rerun
+from ..runs.asking import NewBudget, start_rerun
 
 
 class StudyControls(Stack):
     """The state of the study that `draw` was last given. `on_change` is called once it starts or stops."""
 
-    study: Study
+    study: StoredStudy
 
     def __init__(self, panel: Panel, on_change: Callable[[], object]) -> None:
         self._panel, self._on_change = panel, on_change
         self._finished_before: int | None = None
-        self.budget = ipywidgets.Text(description="New budget", placeholder="Budget, $")
-        self.unlimited = ipywidgets.Checkbox(description="No budget", indent=False)
-        panel.watch(self.unlimited, lambda: setattr(self.budget, "disabled", self.unlimited.value))
-        self._state, self._limit = Html(), HStack(self.budget.add_class("oe-short"), self.unlimited)
+        self._state, self.budget = Html(), NewBudget(panel)
         self._cancel = panel.stop_button("Cancel", lambda: self.study.cancel(), on_change)
         self._resume = panel.button("Resume", lambda: self._ask(reruns.resume), "primary")
         self._retry = panel.button("Retry errors", lambda: self._ask(reruns.retry))
@@ -37,14 +32,14 @@ class StudyControls(Stack):
             "Release held rows", lambda: self._ask(lambda study, cap: reruns.retry(study, cap, release=True))
         )
         super().__init__(
-            self._state, HStack(self._cancel, self._resume, self._retry, self._release, self._limit)
+            self._state, HStack(self._cancel, self._resume, self._retry, self._release, self.budget)
         )
 
-    def draw(self, study: Study) -> bool:
+    def draw(self, study: StoredStudy) -> bool:
         """Show a study's state, and say whether it is running."""
         if study is not getattr(self, "study", None):
             self.study, self._finished_before = study, None
-            self.budget.value, self.unlimited.value = "", False
+            self.budget.clear()
         status, runs = study.status, study.runs
         errors = sum(run.totals.errors for run in runs) if status == "done" else 0
         held, is_unfinished = len(study.held_back) if errors else 0, status in ("stopped", "interrupted")
@@ -54,7 +49,7 @@ class StudyControls(Stack):
             (self._resume, is_unfinished),
             (self._retry, errors > held),
             (self._release, held),
-            (self._limit, (is_unfinished or errors) and study.budget_usd is not None),
+            (self.budget, (is_unfinished or errors) and study.budget_usd is not None),
         ):
             set_visible(part, shown)
         if status == "running":
@@ -88,13 +83,11 @@ class StudyControls(Stack):
         else:
             self._panel.tell("good", "It finished, with no error")
 
-    def _ask(self, plan: Callable[[Study, float | Absent | None], Rerun[Study]]) -> None:
-        typed = None if self.unlimited.value else dollars(self.budget)
-        budget = ABSENT if typed is None and not self.unlimited.value else typed
-        study, before = self.study, self.study.progress[0]
+    def _ask(self, plan: Callable[[StoredStudy, float | Absent | None], Rerun[StoredStudy]]) -> None:
+        study, before, budget = self.study, self.study.progress[0], self.budget.read()
 
         def started(_: object) -> None:
-            self.budget.value, self.unlimited.value = "", False
+            self.budget.clear()
             self._finished_before = before
             self._on_change()
 

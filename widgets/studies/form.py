@@ -17,7 +17,6 @@ from ..kit.controls import Box, Html, Stack, Widget, field, set_visible
 from ..kit.inputs import Input, OnChange
 from ..kit.named import NamedValues
 from ..launch.panel import LaunchPanel
-from ..launch.question import listing
 
 if TYPE_CHECKING:
     from orceval_nb.studies.stored import PreparedStudy, StoredStudy
@@ -71,7 +70,7 @@ class StudyForm(LaunchPanel):
             self._swept_for, self.others = self.target.name, {}
             self.sweep.fill({})
         if keys != list(self.others):
-            typed, example = self.others, "One a line, such as\nopenai/gpt-4o-mini"
+            typed, example = self.others, "One a line, such as\nopenai/gpt-6-luna"
             boxes = (
                 ipywidgets.Textarea(typed[k].value if k in typed else "", rows=2, placeholder=example)
                 for k in keys
@@ -127,13 +126,6 @@ class StudyForm(LaunchPanel):
     def prepare(self, request: dict[str, Any]) -> "PreparedStudy":
         """The study, checked but not started."""
         return self.ws.prepare_study(**request)
-
-    def listing(self, prepared: "PreparedStudy") -> list[str]:
-        """As for a run, with the rows of every choice."""
-        rows = (
-            f"{'at most ' * prepared.search}{counted(prepared.rows, 'row')}, for {prepared.choices:,} choices"
-        )
-        return listing(prepared.baseline, rows)
 
     def started(self, study: "StoredStudy") -> None:
         """Hand the study over. Its name does not stay for the next."""

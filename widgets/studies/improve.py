@@ -7,14 +7,12 @@ import ipywidgets
 
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import clip
-from orceval_nb.core.wording import counted
-from orceval_nb.results.prepared import PreparedRun
+from orceval_nb.studies import reruns
 from orceval_nb.studies.prompts.study import improvable
 
 from ..kit.controls import Box, HStack, Html, Stack, dollars, empty_state, field, heading, offer, set_visible
 from ..kit.panel import Panel
 from ..kit.rendering import render
-from ..launch.question import listing
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
@@ -36,7 +34,7 @@ class ImproveForm(Panel):
         self._texts: dict[str, str] = {}
         self.run = self.watch(ipywidgets.Dropdown(), self._chosen)
         self.prompt = self.watch(ipywidgets.Dropdown(), self._show_prompt)
-        self.model = ipywidgets.Combobox(placeholder="openai/gpt-5")
+        self.model = ipywidgets.Combobox(placeholder="openai/gpt-6-sol")
         self.api_base = ipywidgets.Text(placeholder="The provider's own")
         self.budget = ipywidgets.Text(placeholder="No limit")
         self.proposals = ipywidgets.IntText(10)
@@ -62,9 +60,10 @@ class ImproveForm(Panel):
 
     def refresh(self, chosen: "Run | None" = None) -> None:
         """Offer the latest runs that executed something."""
-        runs = self.ws.runs_pl.filter(purpose="evaluation").drop_nulls("target").tail(_MOST_OFFERED)
-        key = chosen and (chosen.name, chosen.version)
-        keys = [*runs.reverse()["evaluation", "version"].rows(), *filter(None, [key or self.run.value])]
+        runs = self.ws.runs_pl.drop_nulls("target").reverse()
+        key = (chosen.name, chosen.version) if chosen else self.run.value
+        keys = runs.filter(purpose="evaluation").head(_MOST_OFFERED)["evaluation", "version"].rows()
+        keys += [key] * (key in runs["evaluation", "version"].rows())
         offer(self.run, {f"{name} v{version}": (name, version) for name, version in keys}, key)
         set_visible(self._none, not keys)
         set_visible(self._form, keys)
@@ -93,23 +92,12 @@ class ImproveForm(Panel):
             raise Error(f"{run.title} has no prompt to improve. Choose another run.")
         if not model:
             raise Error("Give the model that is to rewrite the prompt.")
-        budget, most, api_base = (
-            dollars(self.budget),
-            self.proposals.value,
-            self.api_base.value.strip() or None,
-        )
-
-        def begin(listed: PreparedRun) -> "StoredStudy":
-            listed.require_current()
-            return self.ws.improve(
-                run, param=key, model=model, api_base=api_base, budget_usd=budget, proposals=most, wait=False
-            )
-
+        asked = key, model, self.api_base.value.strip() or None, dollars(self.budget), self.proposals.value
         self.confirm_plan(
             f"Search for a better {key}?",
-            lambda: self.ws.prepare(like=run, live=False, budget_usd=budget, **run.selection),
-            lambda listed: listing(listed, f"up to {counted(most, 'proposal')} by {model}"),
-            lambda listed: self.start("Starting", lambda: begin(listed), self._on_started),
+            lambda: reruns.improve(run, *asked),
+            lambda search: search.lines,
+            lambda search: self.start("Starting", search.start, self._on_started),
             text="Every trial is dry, and its model calls are paid for.",
             label="Yes, search",
         )

@@ -36,7 +36,11 @@ class StudiesPanel(Panel):
         self._listing = False
         self.choice = self.watch(ipywidgets.Dropdown(description="Study"), self._chosen)
         self.controls, self.results = StudyControls(self, self._chosen), StudyResults(self)
-        self.budget, self.tabs, self.chart = self.controls.budget, self.results.tabs, self.results.chart
+        self.budget, self.tabs, self.chart = (
+            self.controls.budget.amount,
+            self.results.tabs,
+            self.results.chart,
+        )
         self.export = Export(self, lambda path: self._open.report(path), lambda: f"{self._open.name} study")
         self.naming = RenameDelete(
             self,
@@ -46,10 +50,10 @@ class StudiesPanel(Panel):
             delete=self._delete,
             consequence="This version of it goes, with all of its runs. That cannot be undone.",
         )
-        self._title, self._fault = Html(classes="oe-grow"), Html()
+        self._title, self._fault = Html(classes="oe-grow oe-titled"), Html()
         self._none = Html(empty_state("No studies yet", _ABOUT))
         bar = HStack(
-            Html(heading("Studies"), classes="oe-grow"),
+            Html(heading("Studies"), classes="oe-grow oe-titled"),
             self.choice,
             self.button("Improve a prompt", self._improve),
             self.button("New study", self._new, "primary"),

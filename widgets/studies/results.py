@@ -34,6 +34,7 @@ class StudyResults(Stack):
 
     def __init__(self, panel: Panel) -> None:
         self._panel = panel
+        self._study: Study | None = None
         self._runs: dict[str, Run] = {}
         self._top, self._table, self._grid, self._answers = Html(), Html(classes="oe-choices"), Html(), Html()
         self.chart, self.sweeps = Chart(panel.guarded(self._open_run)), Stack()
@@ -54,6 +55,8 @@ class StudyResults(Stack):
 
     def draw(self, study: "Study") -> None:
         """Show a study that is not running."""
+        if study is not self._study:
+            self._study, self.tabs.selected = study, None
         page = study.page()
         self._analysis = analysis = page.study
         self._runs = {choice.label: run for choice, run in zip(analysis.choices, study.runs, strict=True)}

@@ -7,9 +7,9 @@ from orceval_nb.core.trace import DRY_RUN
 if TYPE_CHECKING:
     from orceval_nb.store import Manifest, Row
 
-Remedy = Literal["recorded calls", "settings", "retry", "evaluators", "case", "execution"]
-"""Edit the case's recorded calls, run with other settings, retry the errors, edit the evaluators, edit the
-case, or make a test case of the execution."""
+Remedy = Literal["recorded calls", "settings", "retry", "evaluators", "regrade", "case", "execution"]
+"""Edit the case's recorded calls, run with other settings, retry the errors, edit the evaluators, grade the
+run again, edit the case, or make a test case of the execution."""
 
 
 def remedies(run: "Manifest", row: "Row") -> list[Remedy]:
@@ -19,7 +19,7 @@ def remedies(run: "Manifest", row: "Row") -> list[Remedy]:
         return []
     found: list[Remedy]
     if trace.status == "completed":
-        found = ["retry", "evaluators", "settings"]
+        found = ["retry", "evaluators", "regrade"]
     elif run.target is None:
         found = ["execution" if run.window else "case"]
     elif trace.outage == DRY_RUN:

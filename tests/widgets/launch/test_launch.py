@@ -1,5 +1,6 @@
 import sys
 import threading
+from operator import attrgetter
 
 import pytest
 from temporalio import workflow
@@ -98,9 +99,9 @@ def test_the_form_becomes_the_arguments_of_the_run(ws):
     launcher.target.steps["classify"][0].value = "stand-in/small"
     launcher.output.value = launcher.output.options[1]
     launcher.checks.pick("stored short")
-    launcher.repeat.value, launcher.budget.value, launcher.name.value = 2, "$1.50", "mine"
+    launcher.limits.repeat.value, launcher.limits.budget_usd.value, launcher.name.value = 2, "$1.50", "mine"
     assert launcher.arguments()["concurrency"] is None
-    launcher.concurrency.value = " 3"
+    launcher.limits.concurrency.value = " 3"
     assert "4 rows, at an unknown cost" in launcher.wait().text
     run = launcher.press("Run dry").selection["run"]
     manifest = run.stored.manifest
@@ -131,16 +132,19 @@ def test_a_tag_or_a_sample_chooses_the_cases(ws):
 
 @pytest.mark.parametrize(
     ("control", "typed", "message"),
-    [("output", "{{steps.stpe}}", "did you mean 'step'"), ("budget", "1,50", "not an amount of dollars")],
+    [
+        ("output", "{{steps.stpe}}", "did you mean 'step'"),
+        ("limits.budget_usd", "1,50", "not an amount of dollars"),
+    ],
 )
 def test_a_bad_setting_is_named_before_anything_runs_and_is_kept(ws, control, typed, message):
     publish(ws, oe.Code("step", shout))
     launcher = LaunchPanel(ws)
-    getattr(launcher, control).value = typed
+    attrgetter(control)(launcher).value = typed
     assert message in launcher.wait().forecast.text
     assert message in launcher.press("Run dry").error
     launcher.refresh()
-    assert (getattr(launcher, control).value, len(ws.runs_pl)) == (typed, 0)
+    assert (attrgetter(control)(launcher).value, len(ws.runs_pl)) == (typed, 0)
 
 
 def test_a_temporal_workflow_is_given_by_its_type_queue_and_version(ws):
@@ -186,7 +190,7 @@ def test_a_run_that_met_its_budget_resumes_under_a_new_one(ws):
     cases = [oe.Case(f"I was charged twice, {n}", "billing") for n in range(3)]
     panel = RunPanel(ws, ws.evaluate("e", oe.samples.triage(), cases, budget_usd=1e-9, concurrency=1))
     assert panel.run.status == "stopped"
-    panel.budget.value = "5"
+    panel.actions.budget.amount.value = "5"
     assert panel.press("Resume").run.status == "done"
 
 

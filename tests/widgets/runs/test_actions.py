@@ -32,8 +32,8 @@ def test_a_live_run_again_refuses_a_dataset_that_grew_after_its_question(ws):
     shop = Shop()
     dataset = ws.datasets.add("orders", [oe.Case("A", "paid", id="A")])
     panel = RunPanel(ws, ws.evaluate("e", shop.flow, dataset, live=True)).press("Run again")
-    assert "1 row: 1 case of orders v1" in panel.text
-    assert "Tools that write: pay" in panel.text
+    assert "orders v1 · 1 case · 1 row" in panel.text
+    assert "Writes: pay" in panel.text
     dataset.add(oe.Case("B", "paid"))
     panel.answer(True)
     assert ("Nothing was started" in panel.wait().error, shop.paid) == (True, ["A"])
@@ -48,7 +48,7 @@ def test_a_spent_budget_says_so_and_can_be_lifted(ws):
     run.stored.note_decided()
     panel.refresh()
     assert "stopped early, after 0 of 3 rows" in panel.text
-    panel.actions.unlimited.value = True
+    panel.actions.budget.unlimited.value = True
     panel.press("Run the rest")
     assert (run.status, run.settings["budget_usd"]) == ("done", None)
 

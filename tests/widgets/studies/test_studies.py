@@ -48,7 +48,7 @@ def test_a_study_that_met_its_budget_is_resumed_with_none_and_then_renamed_and_d
     assert "2 choices 4 cases" in panel.text
     assert "spent · budget $0.000000001" in panel.text
     assert "It stopped again, after 0 more rows" in panel.press("Resume").text
-    panel.controls.unlimited.value = True
+    panel.controls.budget.unlimited.value = True
     assert (panel.press("Resume").study.status, panel.study.budget_usd) == ("done", None)
 
     panel.press("Rename").naming.new_name.value = "t"
