@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from orceval_nb.views.plotting import Figure
 
 _PROBLEMS: Final[dict[str, Problem]] = {"yes": None, "no": "failure", "inconclusive": "skipped"}
+# Each choice has its own overrides, reused calls and finished cases.
+_OF_THE_BASELINE: Final = {"Outputs": "Its outputs", "Cases": "Its cases"}
 _RULE_FOR_BEST: Final = (
     "Of the choices that are shown to beat the baseline, the one with the highest pass rate: the test of a "
     "comparison, on the same cases at the 5% level, corrected for the number of candidates (Holm)."
@@ -108,12 +110,13 @@ class StudyPage(Page):
     def method(self) -> Facts:
         baseline = self.study.baseline
         margin = f"A loss of under {self.study.margin_pct:g} points of pass rate is accepted."
+        facts = run_facts(baseline.run, baseline.summary)
         rule = [("Margin", margin), ("Recommendation", _RULE)]
         return Facts(
             "Method",
             [
                 ("Baseline", baseline.label),
-                *run_facts(baseline.run, baseline.summary),
+                *((_OF_THE_BASELINE.get(name, name), text) for name, text in facts),
                 ("Runs", ", ".join(choice.run.label for choice in self.study.choices)),
                 *([("Recommendation", _RULE_FOR_BEST)] if self.study.goal == "best" else rule),
                 ("Pass rate", PASS_RATE_METHOD),

@@ -52,6 +52,7 @@ def test_a_study_finds_the_step_that_can_take_the_cheaper_model(ws, flow, model_
     assert min(early["large"], early["small"]) >= 8
     assert ws.open_study("echo").table.equals(study.table)
     assert "Use draft=openai/small" in study.report(tmp_path / "study.md").read_text()
+    assert "**Its outputs**" in (tmp_path / "study.md").read_text()
     assert "draft=openai/small" in study._repr_html_()
     assert ws.evaluate("echo", flow, cases(1)).version == 1
 
