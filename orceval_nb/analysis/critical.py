@@ -19,14 +19,14 @@ def was_retried(run: StoredRun) -> bool:
     return manifest.retried or (manifest.parent is not None and manifest.retry_of is not None)
 
 
-def retried_failures(run: StoredRun) -> pl.DataFrame:
+def retried_failures(run: StoredRun, *, as_evidence: bool = False) -> pl.DataFrame:
     """case_id, repeat and critical of each row that passes now, and that its target failed before a retry.
 
-    The failures of a run that was set aside are left out, since a reason for them is in the log.
+    A report tells them all. `as_evidence` leaves out those of a run that was set aside with a reason.
     """
     keys, failed, earlier = ["case_id", "repeat"], [], run
     while was_retried(earlier) and (parent := earlier.parent):
-        if not parent.reason_set_aside:
+        if not (as_evidence and parent.reason_set_aside):
             failed.append(parent.scan().filter(is_own_failure(parent.manifest)).select(keys))
         earlier = parent
     if not failed:

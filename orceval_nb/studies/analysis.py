@@ -135,7 +135,7 @@ class StudyAnalysis(StudyTests):
             )
         elif partial := [choice.label for choice in self.choices if choice.summary.partial]:
             notes.append(f"Not every row has finished for {listed(partial)}.")
-        if retried := [c.label for c in self.candidates if len(retried_failures(c.run))]:
+        if retried := [c.label for c in self.candidates if len(retried_failures(c.run, as_evidence=True))]:
             notes.append(
                 f"Some rows of {listed(retried)} failed before passing on a retry. They count as failures "
                 "against the baseline, unless the run that failed is set aside with a reason."

@@ -32,7 +32,7 @@ class ChoiceComparison(Comparison):
 
     @cached_property
     def _matched(self) -> pl.DataFrame:
-        if (retried := retried_failures(self.candidate)).is_empty():
+        if (retried := retried_failures(self.candidate, as_evidence=True)).is_empty():
             return matched(self.candidate, self.baseline)
         failures = retried.lazy().select("case_id", "repeat", status=pl.lit("fail"))
         rows = self.candidate.scan().update(failures, on=["case_id", "repeat"])

@@ -113,7 +113,9 @@ class Study(Work, Displayed):
     def analysis(self) -> StudyAnalysis:
         """The figures as they stand now."""
         stored = [run.stored for run in self.runs]
-        states = [(run.manifest.id, run.state, len(retried_failures(run))) for run in stored]
+        states = [
+            (run.manifest.id, run.state, len(retried_failures(run, as_evidence=True))) for run in stored
+        ]
         stamp = [self.margin_pct, self.goal, self._stamp(), *states]
         if (
             self._analysed is None
