@@ -30,7 +30,7 @@ from orceval_nb.gates.gate import (
     regression_finding,
 )
 from orceval_nb.gates.promotions import Promotion, PromotionLog, Version
-from orceval_nb.gates.regression import Evidence, PooledComparison
+from orceval_nb.gates.regression import CountedRows, PooledComparison
 from orceval_nb.gates.scores import fallen_cases, pooled_readings
 from orceval_nb.gates.weakening import Weakening, described, weakened_cases
 from orceval_nb.gates.withdrawals import Withdrawal, unexplained, withdrawals
@@ -159,13 +159,13 @@ class GateCheck:
 
     def _pool(
         self, gate: Gate, pin: Pin, run: StoredRun, version: Version, settled_at: datetime | None = None
-    ) -> Evidence:
+    ) -> CountedRows:
         """A version's counts and scores on the cases of `run`."""
         # With `run`, in case it began after the listing.
         runs = {each.manifest.id: each for each in [*self._every_run, run]}.values()
         rows = rows_on(run.cases(), self._of_version(runs, version), pin)
         counted = counted_rows(rows, run, settled_at, allow_dry=gate.allow_dry)
-        return Evidence(pooled_counts(counted, run.cases()), pooled_readings(runs, counted, run))
+        return CountedRows(pooled_counts(counted, run.cases()), pooled_readings(runs, counted, run))
 
     def _runs(self, evaluation: str) -> list[StoredRun]:
         # Opened one by one, because a listing passes over a damaged run, which might be the one that failed.
@@ -205,7 +205,7 @@ class GateCheck:
         )
 
     def _regression(
-        self, gate: Gate, pin: Pin, runs: list[StoredRun], run: StoredRun, pool: Evidence
+        self, gate: Gate, pin: Pin, runs: list[StoredRun], run: StoredRun, pool: CountedRows
     ) -> Iterator[Finding]:
         there = self._standing[-1]
         # A run of nothing but errors would let anything through.

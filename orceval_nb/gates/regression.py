@@ -42,7 +42,7 @@ def is_as_flaky(confirmed: Tally, candidate: Tally, baseline: Tally, promoted: T
     return all(fisher_p(*candidate, *other) > _ALPHA for other in (baseline, promoted) if other.rows)
 
 
-class Evidence(NamedTuple):
+class CountedRows(NamedTuple):
     """All of a version's rows that count."""
 
     counts: pl.DataFrame
@@ -54,7 +54,7 @@ class Evidence(NamedTuple):
 class PooledComparison(Comparison):
     """A comparison in which the candidate has all its version's rows."""
 
-    def __init__(self, candidate: "StoredRun", baseline: "StoredRun", pool: Evidence) -> None:
+    def __init__(self, candidate: "StoredRun", baseline: "StoredRun", pool: CountedRows) -> None:
         super().__init__(candidate, baseline)
         self._pool, self._readings = pool
 

@@ -34,7 +34,7 @@ def check_goal(goal: object) -> None:
         raise not_found("A study", "goal", goal, get_args(Goal))
 
 
-class Round(NamedTuple):
+class SearchRound(NamedTuple):
     """One round of a search: these choices on the first `cases` cases. Finished rows do not run again."""
 
     choices: list[Picks]
@@ -75,11 +75,11 @@ def exploring_cases(cases: int) -> int:
     return cases // 3
 
 
-def first_round(sizes: Sequence[int], cases: int) -> Round:
+def first_round(sizes: Sequence[int], cases: int) -> SearchRound:
     """The baseline, and every choice that differs from it on one axis."""
     steps = len(sizes)
     swaps = [_swap(steps, step, model) for step in range(steps) for model in range(1, sizes[step])]
-    return Round([(0,) * steps, *swaps], _round_sizes(cases)[0])
+    return SearchRound([(0,) * steps, *swaps], _round_sizes(cases)[0])
 
 
 def _swap(steps: int, step: int, model: int) -> Picks:
@@ -116,7 +116,7 @@ class Search:
         self.finalists: list[Picks] = []
         """Set before the last round, which runs them on every case."""
 
-    def rounds(self) -> Iterator[Round]:
+    def rounds(self) -> Iterator[SearchRound]:
         """The rounds, each decided from the results of those before."""
         yield from self._race(first_round(self._sizes, self._cases).choices[1:])
         yield from self._race(self._combinations())
@@ -126,15 +126,15 @@ class Search:
         for picks in self._standings.keys() - self.finalists:
             self.dropped[picks] = f"another choice was {'better' if self._for_best else 'cheaper or safer'}"
         if self.finalists:
-            yield Round([self.baseline, *self.finalists], self._cases)
+            yield SearchRound([self.baseline, *self.finalists], self._cases)
 
-    def _race(self, racing: list[Picks]) -> Iterator[Round]:
+    def _race(self, racing: list[Picks]) -> Iterator[SearchRound]:
         """Run the choices on doubling numbers of cases, drop the losers, and record how the rest stand."""
         lasting: dict[Picks, _Standing] = {}
         for cases in _round_sizes(self._cases):
             if not racing:
                 return
-            yield Round([self.baseline, *racing], cases)
+            yield SearchRound([self.baseline, *racing], cases)
             baseline = self._seen(self.baseline, cases)
             lasting = {picks: found for picks in racing if (found := self._standing(picks, baseline))}
             if self._for_best:  # Nothing is dropped for its cost, so a wide field is halved.

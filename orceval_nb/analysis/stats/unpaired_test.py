@@ -16,7 +16,7 @@ _DEVIATIONS: Final = np.linspace(-8, 8, 321)
 _WEIGHTS: Final = np.exp(-(_DEVIATIONS**2) / 2) / np.exp(-(_DEVIATIONS**2) / 2).sum()
 
 
-class Sample(NamedTuple):
+class Moments(NamedTuple):
     """Values from 0 to 1."""
 
     cases: float
@@ -41,13 +41,13 @@ class Sample(NamedTuple):
 class TwoSamples(NamedTuple):
     """A candidate's values and a baseline's. It answers as `Differences` does."""
 
-    now: Sample
-    before: Sample
+    now: Moments
+    before: Moments
 
     @classmethod
     def between(cls, candidate: ArrayLike, baseline: ArrayLike) -> Self:
         """From each side's values."""
-        return cls(Sample.of(candidate), Sample.of(baseline))
+        return cls(Moments.of(candidate), Moments.of(baseline))
 
     @property
     def cases(self) -> float:

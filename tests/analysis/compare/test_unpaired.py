@@ -6,7 +6,7 @@ from scipy.stats import binom, fisher_exact
 
 import orceval_nb as oe
 from orceval_nb.analysis.stats.inference import difference_interval, two_sided_p
-from orceval_nb.analysis.stats.unpaired_test import Sample, TwoSamples
+from orceval_nb.analysis.stats.unpaired_test import Moments, TwoSamples
 from orceval_nb.cli import main
 from orceval_nb.core.trace import Trace, Usage
 from tests.analysis.outcomes import recorded
@@ -14,7 +14,7 @@ from tests.analysis.outcomes import recorded
 
 def counts(passed, rows, old_passed, old_rows):
     sides = ((passed / rows, rows), (old_passed / old_rows, old_rows))
-    return TwoSamples(*(Sample(size, rate, rate * (1 - rate)) for rate, size in sides))
+    return TwoSamples(*(Moments(size, rate, rate * (1 - rate)) for rate, size in sides))
 
 
 def day(ws, name, outputs, check=None, **fields):
