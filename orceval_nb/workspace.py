@@ -19,7 +19,7 @@ from orceval_nb.results.batch import Batch, PreparedBatch
 from orceval_nb.results.execution import Execution
 from orceval_nb.results.monitoring import Monitored, monitor
 from orceval_nb.results.prepared import PreparedRun, prepare_evaluation
-from orceval_nb.results.production import score
+from orceval_nb.results.production import PreparedScore, prepare_score, score
 from orceval_nb.results.run import Run
 from orceval_nb.results.work_list import WorkList
 from orceval_nb.running import single
@@ -203,6 +203,12 @@ class Workspace:
         """
         settings = {"sample": sample, "output": output, "concurrency": concurrency, "budget_usd": budget_usd}
         return score(self._context, name, executions, evaluators, since, seed, workflow, wait, **settings)
+
+    def prepare_score(
+        self, name: str, executions: str | Iterable[Execution], evaluators: object, **settings: Any
+    ) -> PreparedScore:
+        """What `score` would grade with these arguments, but for `since`: counted and read, not started."""
+        return prepare_score(self._context, name, executions, evaluators, **settings)
 
     def monitor(
         self,

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final, NamedTuple
 
@@ -14,11 +15,20 @@ from orceval_nb.core.errors import Error, NotFound
 from orceval_nb.core.model_calls import without_messages
 from orceval_nb.core.trace import Trace
 from orceval_nb.core.values import ABSENT, fingerprint
+from orceval_nb.core.wording import counted
 from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.results.execution import Execution
 from orceval_nb.results.run import Run
 from orceval_nb.running.context import Context, Originals
-from orceval_nb.running.plan import Plan, RunSettings, Unit, checked_grader, evaluators_of, new_manifest
+from orceval_nb.running.plan import (
+    Plan,
+    RunSettings,
+    Unit,
+    checked_grader,
+    evaluators_of,
+    identity,
+    new_manifest,
+)
 from orceval_nb.running.pool import Pool
 from orceval_nb.store import StoredRun
 from orceval_nb.store.manifest import Window
@@ -41,6 +51,50 @@ class _Found(NamedTuple):
     source: Any
 
 
+class PreparedScore:
+    """The executions that will be graded, already read: `rows` of them, drawn from `matched`."""
+
+    def __init__(self, context: Context, plan: Plan, keys: list[str]) -> None:
+        self._context, self._plan, self._keys = context, plan, keys
+        self.rows, self.matched = plan.manifest.planned, len(keys)
+        parts = (part for check in plan.originals.evaluators for part in check.parts())
+        self.models = sorted({model for part in parts for model in part.models()})
+        """The judges' models, which are sent the executions and are paid for."""
+
+    def __repr__(self) -> str:
+        return f"<The grading of {self.rows:,} of {counted(self.matched, 'execution')}, not started>"
+
+    def start(self, *, wait: bool = True) -> Run:
+        """Grade exactly those, as the next version of its evaluation."""
+        return self._begin(self._plan.manifest.budget_usd, wait)
+
+    def _begin(self, budget_usd: float | None, wait: bool) -> Run:
+        # Those that the sample passed over count too, or an overlap would get a second chance to be drawn.
+        self._context.store.catalog("window").put(fingerprint(self._keys), {"executions": self._keys})
+        plan = replace(self._plan, manifest=structs.replace(self._plan.manifest, **identity()))
+        return Run.of_plan(self._context, plan, wait, Pool(plan.manifest.concurrency, budget_usd))
+
+
+def prepare_score(
+    context: Context,
+    name: str,
+    executions: str | Iterable[Execution],
+    evaluators: object,
+    seed: int = 0,
+    workflow: Workflow | None = None,
+    **settings: Any,
+) -> PreparedScore:
+    """Draw and read a sample of executions, and store nothing."""
+    chosen, checks = RunSettings(**settings), _checks(context, evaluators)
+    return _prepare(context, name, executions, checks, chosen, None, seed, workflow)
+
+
+def _checks(context: Context, evaluators: object) -> list[Evaluator]:
+    if not (checks := evaluators_of(context, evaluators)):
+        raise Error("Executions have no expected output, so give an evaluator, such as oe.Judge(...).")
+    return checks
+
+
 def score(
     context: Context,
     name: str,
@@ -53,14 +107,12 @@ def score(
     **settings: Any,
 ) -> Run:
     """Grade a sample of executions as the next version of `name`. See `Workspace.score`."""
-    chosen, checks = RunSettings(**settings), evaluators_of(context, evaluators)
-    if not checks:
-        raise Error("Executions have no expected output, so give an evaluator, such as oe.Judge(...).")
+    chosen, checks = RunSettings(**settings), _checks(context, evaluators)
     start = None if since is None else _moment(since)
 
     def begin(budget_usd: float | None) -> Run:
-        plan = _plan(context, name, executions, checks, chosen, start, seed, workflow)
-        return Run.of_plan(context, plan, wait, Pool(chosen.concurrency, budget_usd))
+        prepared = _prepare(context, name, executions, checks, chosen, start, seed, workflow)
+        return prepared._begin(budget_usd, wait)
 
     if start is None:
         return begin(chosen.budget_usd)
@@ -158,7 +210,7 @@ def _by_id(found: Iterable[_Found]) -> dict[str, _Found]:
     return by_id
 
 
-def _plan(
+def _prepare(
     context: Context,
     name: str,
     executions: str | Iterable[Execution],
@@ -167,7 +219,7 @@ def _plan(
     since: datetime | None,
     seed: int,
     workflow: Workflow | None,
-) -> Plan:
+) -> PreparedScore:
     query, seen = executions if isinstance(executions, str) else None, set[str]()
     if since:
         since, seen = _continued(context, context.store.runs(name), since)
@@ -204,10 +256,7 @@ def _plan(
         max(times),
         settings.budget_usd,
     )
-    plan = _plan_of(context, name, traces, checks, settings, window)
-    # Those that the sample passed over count too, or an overlap would get a second chance to be drawn.
-    context.store.catalog("window").put(window.key, {"executions": keys})
-    return plan
+    return PreparedScore(context, _plan_of(context, name, traces, checks, settings, window), keys)
 
 
 def _plan_of(

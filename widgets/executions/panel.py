@@ -230,6 +230,12 @@ class ExecutionsPanel(Panel):
             rows = self.ws.run(*source).scan().drop_nulls("workflow_id")
             return rows.select(columns).with_columns(pl.col("input", "actual_output").str.head(300)).collect()
 
+        def listing_or_none() -> pl.DataFrame:
+            # A query that is refused must leave neither a spinner nor the lines of the one before.
+            with self.showing_errors():
+                return listing()
+            return pl.DataFrame()
+
         def show(listed: pl.DataFrame) -> None:
             if (source, traces) != (self.source.value, self._traces):  # A newer listing is on its way.
                 return
@@ -243,7 +249,7 @@ class ExecutionsPanel(Panel):
             self._turn(1)
             self.table.show(render("controls.html", "working", "Listing executions"))
         self._offer_scoring()
-        self.start("", listing, show)
+        self.start("", listing_or_none, show)
 
     def _turn(self, number: int) -> None:
         found, text = self._listed, self.search.value.strip()
@@ -271,7 +277,7 @@ class ExecutionsPanel(Panel):
         )
         self._offer_scoring()
         self.pager.fill(number, _PAGE, len(found))
-        set_visible(self._by_id, text and found.is_empty())
+        set_visible(self._by_id, text and found.is_empty() and self.source.value != _FILE)
         is_cut = self.source.value == _SERVER and len(self._listed) == _MOST_LISTED
         self._note.show(
             f"The newest {_MOST_LISTED} are listed. A query finds older ones." if is_cut else None

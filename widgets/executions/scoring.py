@@ -9,6 +9,7 @@ from orceval_nb.core import wording
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import clip
 from orceval_nb.results.execution import Execution
+from orceval_nb.results.production import PreparedScore
 from orceval_nb.results.run import Run
 
 from ..kit.clickable import Checklist
@@ -74,39 +75,38 @@ class Scoring(Stack):
         )
 
     def _ask(self) -> None:
-        panel, (total, fetch, query) = self._panel, self._gradable
+        panel, (_, fetch, query) = self._panel, self._gradable
         name, budget = self.name.value.strip(), dollars(self.budget)
         sample = number_in(self.sample.value, self.sample.description)
-        checks = {each: panel.ws.evaluators[each] for each in self.evaluators.ticked}
+        checks = self.evaluators.ticked
         if not name:
             raise Error("Give the run a name.")
         if not checks:
             raise Error("Tick at least one evaluator.")
-        if not (sample is None or (isinstance(sample, int) and sample > 0)):
-            raise Error("A sample is a whole number of executions, such as 50.")
         query = query if self.which.value == _MATCHING else None
 
-        def score() -> Run:
+        def prepare() -> PreparedScore:
             executions = fetch() if query is None else query
-            return panel.ws.score(name, executions, [*checks.values()], sample, budget_usd=budget, wait=False)
+            return panel.ws.prepare_score(name, executions, checks, sample=sample, budget_usd=budget)
 
-        def start() -> None:
-            panel.start("Reading the executions", score, self._open)
+        def ask(prepared: PreparedScore) -> None:
+            def start() -> None:
+                panel.start("Starting", lambda: prepared.start(wait=False), self._open)
 
-        if models := sorted(
-            {model for each in checks.values() for part in each.parts() for model in part.models()}
-        ):
-            which = wording.counted(total, "listed execution") if query is None else "every ended execution"
+            if not prepared.models:
+                start()
+                return
             items = [
-                f"A sample of {sample:,} from {which}" if sample else which.capitalize(),
+                *([f"Drawn at random from {prepared.matched:,}"] if sample else []),
                 *([f"Query: {clip(query, 300)}"] if query else []),
                 f"Evaluators: {', '.join(checks)}",
                 "No budget" if budget is None else f"Budget: {wording.money(budget)}",
             ]
-            text = f"Their inputs and outputs are sent to {', '.join(models)}, which is paid for."
-            panel.confirm("Grade these executions?", text, "Yes, grade", start, items)
-        else:
-            start()
+            text = f"Inputs and outputs are sent to {', '.join(prepared.models)}, which is paid for."
+            title = f"Grade {wording.counted(prepared.rows, 'execution')}?"
+            panel.confirm(title, text, "Yes, grade", start, items)
+
+        panel.start("Reading the executions", prepare, ask)
 
     def _open(self, run: Run) -> None:
         self._panel.go("runs", run=run)

@@ -181,9 +181,16 @@ def test_an_id_that_failed_and_then_completed_has_two_lines_and_both_are_graded(
     ws.evaluators.add("paid", oe.Contains("paid"))
     panel.press("← Executions").press("Grade…").scoring.evaluators.pick("paid")
     panel.scoring.which.label = "All that match the query"
+    prepared = ws.prepare_score("drawn", panel.query.value, "paid", sample=1)
+    assert (prepared.rows, prepared.matched, prepared.models, ws.list_runs()) == (1, 2, [], [])
     panel.press("Grade")
     summary = ws.run("production").wait().summary
     assert (summary.total, summary.passed) == (2, 1)
+
+
+def test_a_query_that_is_refused_says_why_and_leaves_no_lines(panel):
+    panel.press("← Executions").query.value = "no such query"
+    assert (bool(panel.wait().error), panel.table.rows) == (True, {})
 
 
 def test_going_back_keeps_a_capture_and_a_second_one_replaces_its_case_if_agreed(ws, panel):
@@ -203,7 +210,8 @@ def test_a_trace_file_is_listed_and_a_judge_grades_it_once_agreed(ws, model_serv
     panel.wait().file.receive("spans.jsonl", (FILES / "genai_openai.jsonl").read_bytes())
     assert panel.wait().press("Grade…").press("Grade").error == "Tick at least one evaluator."
     panel.scoring.evaluators.pick("kind")
-    assert "1 listed execution Evaluators: kind No budget" in panel.press("Grade").text
+    assert "Grade 1 execution?" in panel.press("Grade").text
+    assert "Evaluators: kind No budget" in panel.text
     assert not model_server.requests
     panel.answer(True)
     assert "production" in panel.wait().text
