@@ -126,3 +126,14 @@ def test_every_form_takes_what_was_typed_while_a_cell_slept(lab, ws, temporal_ad
             assert form.stored(ws) == form.expected, f"{name}: {panel.inner_text()[:500]}"
         else:
             expect(panel).to_contain_text(form.expected)
+
+    # A Stop reaches work that a cell is waiting for. Any other click says that it is kept waiting.
+    blocked = "free.clear(); held = ws.evaluate('held', echo, words, concurrency=1, wait=False)"
+    with lab.busy(f"go('gates')\n{blocked}"):
+        line = panel.get_by_role("group", name="held v1 is running")
+        line.get_by_role("button", name="Stop").click()
+        expect(panel).to_contain_text("held v1 is stopped")
+        panel.get_by_role("tab", name="Build tests").click()
+        expect(lab.page.get_by_text("The kernel is busy")).to_be_visible()
+    lab.execute("free.set()")
+    expect(lab.page.get_by_text("The kernel is busy")).to_be_hidden()

@@ -14,7 +14,7 @@ from .rendering import render, static
 class Clickable(anywidget.AnyWidget):
     """Markup in which a click, Enter or Space on an element with `data-key` calls `on_pick(key)`.
 
-    A key that begins "stop" goes before all that is waiting. Answer it with `Panel.stop`, unguarded.
+    A part of the class "oe-stop" goes before all that is waiting. Answer it with `Panel.stop`, unguarded.
     """
 
     _esm = static("hiding.js") + static("clickable.js")
@@ -28,8 +28,9 @@ class Clickable(anywidget.AnyWidget):
 
     def show(self, markup: object = "") -> None:
         """Replace what is shown. Text is escaped. With nothing to show it takes no room."""
-        self.html = str(escape(markup))
-        set_visible(self, self.html)
+        html = str(escape(markup))
+        set_visible(self, html)  # First, since what is hidden cannot take the keyboard's focus.
+        self.html = html
 
     def reveal(self, *, with_room: bool = False) -> None:
         """Scroll the page, if need be, to bring this into view, or also what is under it."""

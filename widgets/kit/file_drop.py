@@ -10,6 +10,7 @@ import traitlets
 from orceval_nb.cases.readers.table import check_bytes
 
 from .panel import Panel
+from .relay import UPLOADING
 from .rendering import static
 
 
@@ -33,13 +34,16 @@ class FileDrop(anywidget.AnyWidget):
         is_whole, wanted = start + len(data) >= size, None
         try:
             check_bytes(name, size)
-            path = Path(self._folder.name) / Path(name).name
-            with path.open("ab" if start else "wb") as file:
+            # Kept apart until it is whole, since a form may hold an earlier file of the same name.
+            part = Path(self._folder.name) / ".part"
+            with part.open("ab" if start else "wb") as file:
                 file.write(data)
             wanted = None if is_whole else start + len(data)
         finally:
+            (self.remove_class if wanted is None else self.add_class)(UPLOADING)
             self.send({"next": wanted})
         if is_whole:
+            path = part.replace(part.with_name(Path(name).name))
             self.name = path.name
             self._on_file(path)
 

@@ -233,7 +233,7 @@ class Panel(Stack):
         return made
 
     def stop_button(self, label: str, stop: Action, then: Action | None = None) -> Widget:
-        """A button that calls `self.stop(stop, then)`, ahead of all clicks that are waiting."""
+        """A button that calls `self.stop(stop, then)`, ahead of waiting clicks and a running cell."""
         made = ipywidgets.Button(description=label, _dom_classes=["oe-plain", STOP])
         made.on_click(lambda _: self.stop(stop, then))
         return made

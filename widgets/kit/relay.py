@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import anywidget
 import traitlets
+from ipywidgets.comm import get_comm_manager
 
 from orceval_nb.views.markup import asset
 
@@ -19,7 +20,10 @@ DRAWING: Final = threading.RLock()
 """Held by whatever changes a panel: clicks, progress and finished work come on different threads."""
 
 STOP: Final = "oe-stop"
-"""The class of a button that goes before all that is waiting. So does a `data-key` that begins "stop"."""
+"""The class of a button that the page sends past the relay, and past a running cell."""
+
+UPLOADING: Final = "oe-uploading"
+"""The class of a widget that has only a part of its file. No primary button works while one is in sight."""
 
 _IN_ORDER: Final = ThreadPoolExecutor(1, "orceval-clicks")
 _PATIENCE_SECONDS: Final = 1
@@ -45,6 +49,7 @@ class Relay(anywidget.AnyWidget):
         self._latest: Future[None] | None = None
         self._last_click: object = None
         self.on_msg(lambda _, message, buffers: self.receive(message, buffers))
+        get_comm_manager().register_target("orceval.stop", _pass_on_stop)
 
     def serve(self, panel: Widget) -> None:
         """Carry the messages of this panel."""
@@ -56,12 +61,7 @@ class Relay(anywidget.AnyWidget):
         return self._latest is not None and not self._latest.done()
 
     def receive(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        """Deal with a message after those before it, but with a Stop at once."""
-        classes = getattr(self._find(message["to"]), "_dom_classes", ())
-        content = message.get("content", {})
-        if content and (STOP in classes or str(content.get("key")).startswith("stop")):
-            self._pass_on(message | {"lost": self.lost}, buffers)
-            return
+        """Deal with a message after those before it."""
         was_behind = self.is_behind
         # The context tells the page which of its messages an echo answers.
         self._latest = _IN_ORDER.submit(contextvars.copy_context().run, self._deliver, message, buffers)
@@ -102,15 +102,27 @@ class Relay(anywidget.AnyWidget):
                 if click != self._last_click:  # Else it is a double click, and the first was taken.
                     self._notice.remark("The page changed before your click arrived, so it did nothing.")
                 return
+            if "oe-primary" in widget._dom_classes and self._is_uploading():
+                self._notice.remark("Your click did nothing: the file was still being uploaded.")
+                return
             self._last_click = click
             self._notice.remark()
         if widget is not None:
             widget._handle_custom_msg(content, buffers)
 
+    def _is_uploading(self) -> bool:
+        return any(UPLOADING in each._dom_classes for each in visible_within(self._root))
+
     def _is_offered(self, widget: Widget, content: dict[str, Any]) -> bool:
         if widget not in visible_within(self._root) or getattr(widget, "disabled", False):
             return False
         return not isinstance(widget, Clickable) or widget.offers(content["key"])
+
+
+def _pass_on_stop(_: object, message: dict[str, Any]) -> None:
+    """Hand a Stop to its widget. It opens a comm of its own on a subshell, which no cell holds up."""
+    if to := get_comm_manager().get_comm(message["content"]["data"]["to"]):
+        to.handle_msg(message)
 
 
 def _place_of(labels: list[str], index: int | list[int], options: tuple[str, ...]) -> int | list[int]:

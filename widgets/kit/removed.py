@@ -15,7 +15,7 @@ def removed(ws: "Workspace", selection: Mapping[str, Any]) -> str | None:
         if (name := selection.get(kind)) is not None and name not in library:
             return f"The {kind} {name!r}"
     for kind in ("run", "baseline"):
-        if (run := selection.get(kind)) is not None and run.version not in run.stored.versions:
+        if (run := selection.get(kind)) is not None and not run.exists:
             return f"The run {run.title}"
     if (study := selection.get("study")) is not None:
         try:

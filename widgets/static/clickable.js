@@ -21,7 +21,8 @@ function render({ model, el }) {
 
   el.addEventListener("click", ({ target }) => {
     const part = target.closest("a, [data-key]");
-    if (part?.dataset.key !== undefined) model.send({ key: part.dataset.key });
+    if (part?.dataset.key === undefined) return;
+    model.send({ key: part.dataset.key, stop: part.matches(".oe-stop") });
   });
 
   el.addEventListener("keydown", (event) => {

@@ -2,6 +2,9 @@
 //
 // ipywidgets holds back an input's later edits until the kernel has dealt with the first, and a click would
 // overtake them. With subshells, each widget's channel may also have a thread of its own.
+// Only a Stop goes another way, so that it waits for nothing.
+
+const CLICKS = ["event", "key", "point", "question"];
 
 const shared = (globalThis.orcevalRelay ??= listen());
 
@@ -32,13 +35,43 @@ function reroute(model) {
     shared.lastEdited = model;
     return sync(...given);
   };
-  model.comm.send = (data, ...rest) => {
+  model.comm.send = (data, callbacks, ...rest) => {
     const { relay } = shared.routes.get(model);
-    if (!relay.comm || !["custom", "update"].includes(data.method)) return send(data, ...rest);
+    if (!relay.comm || !["custom", "update"].includes(data.method)) return send(data, callbacks, ...rest);
+    const isStop = data.content?.stop || (data.content?.event && model.get("_dom_classes").includes("oe-stop"));
+    const { kernel } = model.widget_manager;
+    if (isStop && kernel?.supportsSubshells) return sendOnSubshell(kernel, { ...data, to: model.model_id });
+    if (CLICKS.some((name) => name in (data.content ?? {}))) callbacks = sayingIfKeptWaiting(callbacks);
+    if (isStop) return send(data, callbacks, ...rest);
     if (data.method === "custom") sendHeldEdit();
     const content = { ...data, to: model.model_id, lost: relay.get("lost"), labels: labelsOf(model, data) };
-    return relay.comm.send({ method: "custom", content }, ...rest);
+    return relay.comm.send({ method: "custom", content }, callbacks, ...rest);
   };
+}
+
+// A widget's own comm is served by the shell that runs the cells, whatever it asks for. A new one is not.
+async function sendOnSubshell(kernel, data) {
+  const comm = kernel.createComm("orceval.stop");
+  if (comm.commsOverSubshells === "disabled") comm.commsOverSubshells = "perCommTarget";
+  await comm.subshellStarted;
+  comm.open(data);
+}
+
+// The kernel reports its status as it takes a message up. Until then it can draw nothing, so the page speaks.
+function sayingIfKeptWaiting(callbacks) {
+  const note = Object.assign(document.createElement("div"), {
+    className: "oe oe-kept-waiting",
+    role: "status",
+    textContent: "The kernel is busy, so your click is waiting. To end a running cell, use Kernel ▸ Interrupt.",
+  });
+  const timer = setTimeout(() => document.body.append(note), 1000);
+  setTimeout(() => note.remove(), 30_000);
+  const status = (message) => {
+    clearTimeout(timer);
+    note.remove();
+    callbacks?.iopub?.status?.(message);
+  };
+  return { ...callbacks, iopub: { ...callbacks?.iopub, status } };
 }
 
 // A list sends a place, which means something else if the kernel has changed the options meanwhile.
@@ -55,13 +88,15 @@ function keepTyping(model) {
     if (model._pending_msgs > 0 && isAhead) delete state.value;
 
     // Some boxes tell their model only on Enter or on leaving, and any redraw would put its text back.
-    const box = shared.typedIn === document.activeElement ? shared.typedIn : undefined;
-    const { value, selectionStart, selectionEnd } = box ?? {};
+    // The text is shielded and not restored, since a number's box does not tell of the point in "12.".
     const isNewValue = "value" in state && state.value !== model.get("value");
-    setState(state);
-    if (!box || isNewValue || box.value === value) return;
-    box.value = value;
-    if (selectionStart !== null) box.setSelectionRange(selectionStart, selectionEnd);
+    const box = shared.typedIn === document.activeElement && !isNewValue ? shared.typedIn : undefined;
+    if (box) Object.defineProperty(box, "value", { value: box.value, writable: true, configurable: true });
+    try {
+      setState(state);
+    } finally {
+      delete box?.value;
+    }
   };
 }
 

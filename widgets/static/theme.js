@@ -11,8 +11,24 @@ function keepPlainKeys({ target, key, ctrlKey, metaKey, shiftKey }) {
   if (target.closest?.(".oe")) target.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook);
 }
 
+// A control that goes takes the keyboard's place with it. Tab then goes on from the nearest box that is left.
+let around = [];
+function notePlace(event) {
+  around = event.target.closest?.(".oe") ? event.composedPath() : [];
+}
+function regainPlace({ key }) {
+  if (key !== "Tab" || document.activeElement !== document.body) return;
+  const box = around.find((each) => each.isConnected && each.offsetParent && !each.disabled);
+  if (!box || box === around[0]) return;
+  box.tabIndex = -1;
+  box.focus({ preventScroll: true });
+  box.addEventListener("blur", () => box.removeAttribute("tabindex"), { once: true });
+}
+
 if (!globalThis.orcevalListens) {
   globalThis.orcevalListens = true;
   addEventListener("click", dropSecondClick, true);
   addEventListener("keydown", keepPlainKeys, true);
+  for (const name of ["focusin", "pointerdown"]) addEventListener(name, notePlace, true);
+  addEventListener("keydown", regainPlace, true);
 }

@@ -7,6 +7,7 @@ import pytest
 from orceval_nb.core.errors import Error, Outdated
 from orceval_nb.widgets.kit.clickable import SelectTable
 from orceval_nb.widgets.kit.controls import dollars, percentage, set_visible
+from orceval_nb.widgets.kit.file_drop import FileDrop
 from orceval_nb.widgets.kit.naming import RenameDelete
 from orceval_nb.widgets.kit.notice import offering
 from orceval_nb.widgets.kit.panel import DRAWING, Panel
@@ -86,10 +87,25 @@ def test_stop_overtakes_slow_work_slow_drawing_and_the_clicks_that_wait_for_it(p
     panel.start("Working", stopped.wait)
     with DRAWING:
         click(panel, other.model_id)
-        click(panel, stop.model_id)
+        stop.click()
         until(stopped.is_set)
         assert done == []
     assert (panel.wait().text, sorted(done)) == ("", ["drawn", "other"])
+
+
+def test_a_form_is_not_saved_with_a_part_of_its_file(panel):
+    taken, saved = [], []
+    drop = FileDrop(panel, taken.append)
+    panel.body.show(
+        drop, save := panel.button("Save", lambda: saved.append(taken[-1].read_text()), "primary")
+    )
+    drop.receive("a.csv", b"old")
+    drop.receive("a.csv", b"ne", 0, 3)
+    click(panel, save.model_id)
+    assert ("still being uploaded" in panel.wait().text, saved, taken[0].read_text()) == (True, [], "old")
+    drop.receive("a.csv", b"w", 2, 3)
+    click(panel, save.model_id)
+    assert (panel.wait().text, saved) == ("", ["new"])
 
 
 def test_reading_holds_up_no_click_and_the_latest_read_is_not_lost(panel):
