@@ -20,14 +20,14 @@ class Welcome(Stack):
         super().__init__(classes="oe-welcome")
         self._panel = panel
 
-    def refresh(self, wanted: bool) -> None:
-        """Show the steps as they stand, if they are `wanted` and the workspace has no run."""
+    def refresh(self, wanted: bool) -> bool:
+        """Show the steps as they stand, if they are `wanted` and the workspace has no run. Say if it did."""
         ws, panel = self._panel.ws, self._panel
         wanted = wanted and ws.runs_pl.is_empty()
         set_visible(self, wanted)
         if not wanted:
             self.show()
-            return
+            return False
         datasets, flows = [str(each.name) for each in ws.datasets if each.enabled_count], list(ws.flows)
         turn = 1 if not datasets else 2 if not flows else 3
 
@@ -35,8 +35,9 @@ class Welcome(Stack):
             number: int, title: str, have: list[str], text: str, label: str, place: str, code: str = ""
         ) -> Stack:
             words = (f"You have {clip(listed(have), 120)}.", "") if have else (text, code)
+            what = {"new": True} if place == "datasets" else {}
             button: Widget = panel.button(
-                label, lambda: panel.go(place), "primary" if number == turn else "plain"
+                label, lambda: panel.go(place, **what), "primary" if number == turn else "plain"
             )
             button.disabled = place == "launch" and not datasets
             return Stack(render("shell.html", "step", number, have, title, *words), button, classes="oe-card")
@@ -54,11 +55,12 @@ class Welcome(Stack):
             panel.button("Try the sample", self._try_sample),
             Html(
                 "60 support tickets, sorted by a stand-in model. It needs no key, and prices are made up.",
-                classes="oe-muted oe-grow",
+                classes="oe-about oe-grow",
             ),
         )
         next_step = ("bring your cases, or try the sample", "bring your app", "run it")[turn - 1]
         self.show(heading("No runs yet", f"Next, {next_step}."), steps, sample)
+        return True
 
     def _try_sample(self) -> None:
         def start() -> Run:

@@ -45,6 +45,8 @@ class Run(Reviewable, Displayed):
         return hash(self.id)
 
     def __repr__(self) -> str:
+        if not self.exists:
+            return f"{self.title} (deleted or renamed)"
         how = self.kind if self.kind != "executed" else "live" if self.live else "dry"
         heading = f"{self.title} of {self.stored.versions[-1]} ({how}, {self.status})"
         return " ".join(filter(None, [f"{heading}: {self.summary}", self.reason]))

@@ -47,7 +47,7 @@ class AnswerView(Clickable):
             self._panel.go("datasets", dataset=link.name, case_id=link.case_id)
 
 
-class Card(Stack):
+class ApprovalCard(Stack):
     """An approval card. Once it is approved it follows the run, and ends with its outcome."""
 
     def __init__(self, panel: Panel, approval: Approval) -> None:
@@ -96,7 +96,7 @@ class Card(Stack):
         return is_running
 
 
-class Turn(Stack):
+class QuestionView(Stack):
     """A question with its Stop button, and then with its answer and any card."""
 
     def __init__(self, panel: Panel, question: Question) -> None:
@@ -110,6 +110,6 @@ class Turn(Stack):
         """Show the answer in place of the Stop button."""
         self.is_open, answer, model = False, self.question.answer, self.question.model
         source = wording.joined(model, self.question.spend_in_words()) if model else "From the analysis"
-        card = Card(self._panel, answer.approval) if answer.approval else None
+        card = ApprovalCard(self._panel, answer.approval) if answer.approval else None
         self.show(self._asked, AnswerView(self._panel, answer, source), card)
         return answer

@@ -14,7 +14,7 @@ from orceval_nb.studies.study import Study
 from ..kit.controls import Box, HStack, Html, Stack, empty_state, field, heading, set_visible
 from ..kit.panel import DRAWING, Panel
 from ..kit.rendering import render
-from .chat import Composer, Turn
+from .chat import Composer, QuestionView
 
 if TYPE_CHECKING:
     from orceval_nb.workspace import Workspace
@@ -44,7 +44,7 @@ class AssistantPanel(Panel):
         self.about = ipywidgets.Dropdown(options=[_LATEST])
         self.case = ipywidgets.Text(placeholder="The first that failed")
         # These change only once typing is over, since a half-typed name is no model.
-        self.model = ipywidgets.Text(model or "", placeholder="openai/gpt-4o-mini", continuous_update=False)
+        self.model = ipywidgets.Text(model or "", placeholder="openai/gpt-6-luna", continuous_update=False)
         self.api_base = ipywidgets.Text(api_base or "", placeholder="The provider's", continuous_update=False)
         self._provider, self._log = Html(), Stack(classes="oe-answers")
         self._window = Stack(self._log, classes="oe-chat-window")
@@ -81,9 +81,15 @@ class AssistantPanel(Panel):
         """List what there is to ask about."""
         self._offer(self._subjects.get(self.about.value, {}).get("run"))
 
+    def back_to_list(self) -> None:
+        """Let go of what has been removed. The answers so far stay."""
+        self._baselines = {}
+        self.assistant.open(None)
+        self.refresh()
+
     def _offer(self, opened: Run | None) -> None:
         focus = Focus(self.ws)
-        runs = dict.fromkeys([*focus.runs(), *filter(None, [opened])])
+        runs = dict.fromkeys([*focus.runs(), *([opened] if opened and opened.exists else [])])
         self._subjects = {
             _LATEST: {},
             **{f"Run {run.title}": {"run": run} for run in runs},
@@ -139,12 +145,12 @@ class AssistantPanel(Panel):
         self._add(self.assistant.start(question, standard=standard))
 
     def _add(self, question: Question) -> None:
-        turn, turns = Turn(self, question), self._log.children
+        turn, turns = QuestionView(self, question), self._log.children
         kept = [each for each in turns if each.is_open or each in turns[-_MOST_SHOWN:]]
         self._show_log(*kept, turn)
         question.when_done(lambda _: self._settle(turn))
 
-    def _settle(self, turn: Turn) -> None:
+    def _settle(self, turn: QuestionView) -> None:
         with DRAWING, self.showing_errors():
             if turn in self._log.children and not self._closed.is_set():
                 self.answers.append(answer := turn.settle())
@@ -156,7 +162,7 @@ class AssistantPanel(Panel):
         """Whether a question is being answered, or a card started. Neither holds up a click."""
         return super().busy or any(turn.is_open for turn in self._log.children)
 
-    def _show_log(self, *exchanges: Turn) -> None:
+    def _show_log(self, *exchanges: QuestionView) -> None:
         self._log.show(*exchanges)
         set_visible(self._window, exchanges)
         set_visible(self._empty, not exchanges)

@@ -95,13 +95,7 @@ class CaseEditor(Stack):
         self._title = Html(classes="oe-grow")
         seen = None if case_id is None else observe(dataset, case_id)
         self._refused = [] if case_id is None else unanswered_calls(dataset, case_id)
-        self.metrics = Metrics(
-            panel,
-            case.metrics,
-            seen,
-            self._retitle,
-            lambda: panel.go("launch", dataset=dataset.name, **launch_for(case)),
-        )
+        self.metrics = Metrics(panel, case.metrics, seen, self._retitle, self._run_dataset)
         self.input = CaseInput(panel, case, self._retitle)
         self.recorded = RecordedCalls(panel, case.recorded_calls, self._retitle)
         self.inputs: dict[str, Any] = {
@@ -154,8 +148,8 @@ class CaseEditor(Stack):
         else:
             then()
 
-    def save(self) -> None:
-        """Store the fields that were edited, and no others."""
+    def save(self) -> bool:
+        """Store the fields that were edited, and no others. False means that it has asked a question."""
         self.input.read()
         changes = changes_in(self.inputs)
         if self.case.id is None:
@@ -166,8 +160,24 @@ class CaseEditor(Stack):
             except Error:
                 if not self._offered_to_replace(changes):
                     raise
+                return False
         else:
             self._panel.tell("info", "Nothing has changed")
+        return True
+
+    def _run_dataset(self) -> None:
+        def launch() -> None:
+            self._panel.go("launch", dataset=self.dataset.name, **launch_for(self.case))
+
+        def save_and_launch() -> None:
+            if self.save():
+                launch()
+
+        if self.inputs["input"].edited or self.inputs["events"].edited:
+            text = "A run takes the input that is saved, and not the one that is typed here."
+            self._panel.confirm("Save the case first?", text, "Save and go on", save_and_launch)
+        else:
+            launch()
 
     def _add(self, case: Case) -> None:
         if not self.inputs["input"].edited:

@@ -95,9 +95,14 @@ class DatasetsPanel(Panel):
         self.refresh()
 
     def visit(
-        self, dataset: str | None = None, case_id: str | None = None, call: ToolCall | None = None, **_: Any
+        self,
+        dataset: str | None = None,
+        case_id: str | None = None,
+        call: ToolCall | None = None,
+        new: bool = False,
+        **_: Any,
     ) -> None:
-        """Open a dataset, or one of its cases. With a `call`, begin to record its answer in that case."""
+        """Open a dataset, one of its cases, or the form for a `new` one. A `call` begins its recording."""
 
         def record() -> None:
             if call and self.editor:
@@ -109,7 +114,9 @@ class DatasetsPanel(Panel):
             self._show_case(case_id)
             record()
 
-        if not self.editor or self.selection != {"dataset": dataset, "case_id": case_id}:
+        if new:
+            self._leave(self._new)
+        elif not self.editor or self.selection != {"dataset": dataset, "case_id": case_id}:
             self._leave(arrive)
         else:
             record()
@@ -181,7 +188,8 @@ class DatasetsPanel(Panel):
     def _step(self, by: int) -> None:
         assert self.cases is not None
         place = self.cases.reveal(self.selection["case_id"]) or 0
-        self._leave(partial(self._show_case, self.cases.found[place + by].id))
+        found = self.cases.found  # Cases may have been deleted elsewhere since the buttons were drawn.
+        self._leave(partial(self._show_case, found[place + by].id if 0 <= place + by < len(found) else None))
 
     def _picked(self, case_id: str | None) -> None:
         self._edit(case_id)
@@ -199,7 +207,7 @@ class DatasetsPanel(Panel):
                 self._show_dataset(name)
             self._move_to(None)
 
-        self.form = NewDataset(self, done)
+        self.editor, self.form = None, NewDataset(self, done)
         self._show_page(self.form)
         self.select()
 

@@ -61,7 +61,7 @@ class NewDataset(Stack):
             for name, example in (
                 ("encoding", "utf-8"),
                 ("sheet", "The only one"),
-                ("judge", "openai/gpt-4o"),
+                ("judge", "openai/gpt-6-luna"),
                 ("header", "Automatic"),
                 ("ignore", "None"),
                 ("files", "Automatic"),
@@ -195,6 +195,7 @@ class NewDataset(Stack):
         said = " ".join([found.problem or "", *found.notes])
         for name, remedy in self._remedies.items():
             set_visible(remedy, remedy.children[0].value or f"{name}=" in said)
+        (self._shown.remove_class if found.problem else self._shown.add_class)("oe-preview")
         self._shown.show(*_described(found))
 
     def _check(self) -> None:

@@ -90,7 +90,7 @@ class EvaluatorForm(Stack):
             return self.original
         settings = settings_of(self.inputs)
         if self._model is Judge and not settings.get("model"):
-            raise Error("A judge needs a model, such as openai/gpt-4o-mini.")
+            raise Error("A judge needs a model, such as openai/gpt-6-luna.")
         return self._model(**settings)
 
     def _lay_out(self) -> None:

@@ -44,7 +44,7 @@ class EvaluatorsPanel(Panel):
         super().__init__(ws)
         self.verdict: Verdict | None = None
         self._stored: str | None = None
-        self._is_awaited = False
+        self._awaited: Sample | None = None
         self.search = self.watch(search_box("Search evaluators"), self._list)
         self.list = SelectTable([Column("", "line")], self.guarded(self.visit), height=470)
         self.name = ipywidgets.Text(placeholder="polite-reply")
@@ -63,7 +63,7 @@ class EvaluatorsPanel(Panel):
             if name not in self.sample:
                 self.sample[name] = input_for(name, about, ABSENT, self._forget)
         self._title, self._result, self._holder = Html(classes="oe-grow"), Html(classes="oe-grow"), Stack()
-        self._naming = field("Name", self.name, "Runs, in the launcher and in Python, take it by this name.")
+        self._naming = field("Name", self.name, "Launch and Grade list it by this name.")
         trial = Stack(
             render("editors.html", "section", "Try it", "nothing is stored"),
             Box(*self.sample.values(), classes="oe-pair oe-roomy"),
@@ -173,7 +173,7 @@ class EvaluatorsPanel(Panel):
 
     def _forget(self) -> None:
         # A verdict must not stand beside settings other than those that gave it.
-        self.verdict, self._is_awaited = None, False
+        self.verdict = self._awaited = None
         self._result.show()
 
     def _try(self) -> None:
@@ -181,14 +181,16 @@ class EvaluatorsPanel(Panel):
         sample = Sample(**settings_of({name: self.sample[name] for name in self._sampled()}))
 
         def show(verdict: Verdict) -> None:
-            if self._is_awaited:
-                self.verdict = verdict
+            if self._awaited is sample:
+                self.verdict, self._awaited = verdict, None
                 score = "" if verdict.score is None else f"score {wording.score(verdict.score)}"
                 title = wording.joined(verdict.status.capitalize(), score)
                 self._result.show(Banner(verdict.status, title, clip(verdict.reason, 2000)))
 
-        if not self.busy:
-            self._is_awaited = True
+        if self.busy and self._awaited is not None:
+            self.tell("info", "This sample is being checked already")
+        else:
+            self._awaited = sample
             self._result.show(render("controls.html", "working", "Checking"))
             self.start("", lambda: sample.verdict_of(evaluator), show)
 

@@ -18,7 +18,7 @@ _WORDS: Final = {
         "Where the retrieved text is, such as {{steps.retrieve}}, or a policy's text. "
         "Left blank, faithfulness reads what the model was sent.",
     ),
-    "judge model": ("Model", "The model that judges, such as openai/gpt-4o-mini."),
+    "judge model": ("Model", "The model that judges, such as openai/gpt-6-luna."),
     "judge rubric": ("Rubric", "What a good output does, in a sentence. Or pick a built-in rubric."),
     "judge with_expected": ("Show the expected answer", "By default, only if the rubric speaks of it."),
     "judge with_trajectory": (

@@ -54,7 +54,7 @@ class BatchPanel(Panel):
             self.button("Run all live", lambda: self._run_all(live=True)),
             self.button("Run all dry", lambda: self._run_all(live=False), "primary"),
         ]
-        self._resume = self.button("Resume", lambda: self._go_on(dollars(self.budget) or ABSENT))
+        self._resume = self.button("Resume", lambda: self._go_on(self._new_budget()))
         self._lift = self.button("Resume with no budget", lambda: self._go_on(None))
         self._cancel = self.stop_button("Cancel all", lambda: self.batch and self.batch.cancel())
         self._hide = self.button("Hide", lambda: self.go("runs"), "quiet", "It goes on, in the list of work")
@@ -138,15 +138,18 @@ class BatchPanel(Panel):
             return lineup.start(live, budget_usd=budget, wait=False)
 
         if live:
-            limit = f"Budget: {wording.money(budget) if budget else 'none'}"
-            self._ask(counted(len(lineup.datasets), "dataset"), lineup, start, limit)
+            self._ask(counted(len(lineup.datasets), "dataset"), lineup, start, _limit(budget))
         else:
             self._begin(start)
+
+    def _new_budget(self) -> float | Absent:
+        return ABSENT if (typed := dollars(self.budget)) is None else typed
 
     def _go_on(self, budget: float | Absent | None) -> None:
         if batch := self.batch:
             lineup = self.ws.prepare_all(batch.unstarted)
             rest = [_rest(name, run) for name, run in batch.runs.items() if run.status != "done"]
+            rest.insert(0, _limit(batch.budget_usd if isinstance(budget, Absent) else budget))
             self._again("the rest", lineup, lambda: batch.resume(budget, listed=lineup, wait=False), *rest)
 
     def _retry(self, dataset: str) -> None:
@@ -189,6 +192,10 @@ def _live_plan(name: str, loaded: PreparedBatch) -> str:
     if (run := loaded.runs.get(name)) is None:
         return f"{name} will not run. {clip(message_of(Error(loaded.errors[name])), 200)}"
     return f"{name}: {_plan(loaded.datasets[name])}. {writes(run)}"
+
+
+def _limit(budget: float | None) -> str:
+    return f"Budget: {wording.money(budget) if budget else 'none'}"
 
 
 def _rest(name: str, run: "Run") -> str:

@@ -41,6 +41,13 @@ def test_a_case_that_never_ran_says_to_run_the_dataset_and_keeps_its_edits(ws, p
     assert panel.editor.inputs["tags"].control.value == "typed"
 
 
+def test_an_input_that_was_typed_is_saved_before_it_is_run(ws, panel):
+    panel.editor.inputs["input"].put("another order")
+    assert "Save the case first?" in panel.press("Run the dataset").text
+    panel.answer(True)
+    assert ("Launch" in panel.wait().text, ws.datasets["orders"].cases[0].input) == (True, "another order")
+
+
 def test_clicked_fields_become_metrics_that_pass(ws, panel, metrics):
     for step, path in [(None, '$.lines[0]["in stock"]'), ("price", "$.currency"), ("price", "$.currency")]:
         metrics.picker.pick(step, path)

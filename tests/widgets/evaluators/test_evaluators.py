@@ -1,7 +1,10 @@
+import threading
+
 import pytest
 
 import orceval_nb as oe
 from orceval_nb.evaluators import KINDS
+from orceval_nb.evaluators.sample import Sample
 from orceval_nb.widgets import EvaluatorsPanel
 
 
@@ -104,6 +107,17 @@ def test_a_judge_is_really_asked(ws, model_server):
     model_server.script(['{"reason": "It is curt.", "score": 0.2, "verdict": "fail"}'])
     panel = making(ws, "Judge", rubric="Is it kind?", model="openai/mock", api_base=model_server.url)
     assert "Fail · score 0.20 It is curt." in panel.press("Try").text
+
+
+def test_a_try_during_a_check_is_taken_if_it_is_of_another_sample(ws, monkeypatch):
+    free, check = threading.Event(), Sample.verdict_of
+    monkeypatch.setattr(Sample, "verdict_of", lambda *both: free.wait() and check(*both))
+    panel = making(ws, "Regex", pattern="yes").press("Try", wait=False)
+    assert "being checked already" in panel.press("Try", wait=False).text
+    panel.sample["output"].control.value = "yes"
+    panel.press("Try", wait=False)
+    free.set()
+    assert panel.wait().verdict.status == "pass"
 
 
 def test_checks_are_combined_and_saved_by_name(ws):
