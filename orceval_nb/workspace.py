@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from orceval_nb.assistant import Answer
     from orceval_nb.cases import Source
     from orceval_nb.grading.fields import Field
+    from orceval_nb.store.damage import DamagedRun
     from orceval_nb.studies.prompts.study import PromptStudy
     from orceval_nb.studies.search import Goal
     from orceval_nb.studies.stored import PreparedStudy, StoredStudy
@@ -307,9 +308,16 @@ class Workspace:
         """The polars form of `runs`."""
         return table_of(self._context.store.runs())
 
-    def delete_run(self, name: str, version: int, reason: str | None = None) -> None:
-        """Remove a run for good, even one that is too damaged to open. Its number is not used again."""
-        self._context.delete_run(name, version, reason)
+    def damaged_runs(self, *, read_rows: bool = True) -> "list[DamagedRun]":
+        """The `name`, `version` and `fault` of each run that cannot be read, to restore or to delete."""
+        return self._context.store.damaged_runs(read_rows=read_rows)
+
+    def delete_run(self, name: str, version: int | list[int], reason: str | None = None) -> None:
+        """Remove a run or several for good, even if too damaged to open. A number is not used again."""
+        versions = version if isinstance(version, list) else [version]
+        self._context.store.check_deletable(name, versions)
+        for each in sorted(set(versions), reverse=True):
+            self._context.delete_run(name, each, reason)
 
     def run_all(
         self,

@@ -22,6 +22,14 @@ class ServerLost(Error):
     """The Temporal server cannot be reached. A run that meets this is interrupted, and can be resumed."""
 
 
+class Damaged(Error):
+    """A file of the workspace that cannot be read. `fault` says which and why, with no advice."""
+
+    def __init__(self, path: object, cause: object) -> None:
+        self.fault = f"{path} is damaged: {cause}."
+        super().__init__(f"{self.fault} Restore it from a copy, or delete what it belongs to.")
+
+
 class Outdated(Error):
     """What was approved is no longer what would happen, so nothing was done. A panel offers to ask again."""
 

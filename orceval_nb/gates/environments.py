@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import polars as pl
 
-from orceval_nb.core.errors import Error, not_found
+from orceval_nb.core.errors import Damaged, Error, not_found
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.values import Json
 from orceval_nb.gates.check import GateCheck
@@ -18,7 +18,6 @@ from orceval_nb.gates.withdrawals import Withdrawal, log_withdrawal
 from orceval_nb.library.flows import DRAFT, Flows
 from orceval_nb.store import Entry, Store, StoredRun
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.store.files import Damaged
 
 if TYPE_CHECKING:
     from orceval_nb.targets import Target

@@ -7,8 +7,8 @@ from typing import Literal, Self
 import msgspec
 
 from orceval_nb.analysis.scores.values import readings
+from orceval_nb.core.errors import Damaged
 from orceval_nb.store import Store, StoredRun
-from orceval_nb.store.files import Damaged
 from orceval_nb.store.stored_run import WITHDRAWALS
 
 Action = Literal["set aside", "deleted"]

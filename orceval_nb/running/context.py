@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orceval_nb.core import background, interrupts
-from orceval_nb.core.errors import Error, describe
+from orceval_nb.core.errors import Damaged, Error, describe
 from orceval_nb.evaluators import Evaluator
 from orceval_nb.gates.environments import Gates
 from orceval_nb.gates.flows import GatedFlows
@@ -18,7 +18,6 @@ from orceval_nb.library.evaluators import Evaluators
 from orceval_nb.library.prices import Prices
 from orceval_nb.running.accounts import ledger_id
 from orceval_nb.store import Store, StoredRun
-from orceval_nb.store.files import Damaged
 from orceval_nb.targets import Target
 from orceval_nb.temporal.engine import Engine
 

@@ -8,9 +8,9 @@ import polars as pl
 from msgspec import Struct
 
 from orceval_nb.cases.case import Case
+from orceval_nb.core.errors import Damaged
 from orceval_nb.core.values import ABSENT, cell_marks, dumps, encode, loads, with_cells
 from orceval_nb.evaluators import Evaluator, from_spec
-from orceval_nb.store.files import Damaged
 from orceval_nb.store.hiding import restored
 from orceval_nb.store.rows import from_text, to_text
 from orceval_nb.store.tables import frame_of, records_of, scan_tables, schema_of, verify, write_table

@@ -8,10 +8,10 @@ from pathlib import Path
 from filelock import FileLock
 from msgspec import Struct
 
-from orceval_nb.core.errors import NotFound, listed, not_found
+from orceval_nb.core.errors import Damaged, NotFound, listed, not_found
 from orceval_nb.core.files import writing
 from orceval_nb.core.values import Json, encode
-from orceval_nb.store.files import Damaged, numbers_in, read_json, slug, write_json
+from orceval_nb.store.files import numbers_in, read_json, slug, write_json
 from orceval_nb.store.formats import raise_format
 
 

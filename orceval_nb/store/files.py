@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from orceval_nb.core.errors import Error
+from orceval_nb.core.errors import Damaged, Error
 from orceval_nb.core.files import written_whole
 from orceval_nb.core.values import encode, fingerprint
 from orceval_nb.store.hiding import hidden, restored
@@ -16,13 +16,6 @@ from orceval_nb.store.hiding import hidden, restored
 T = TypeVar("T")
 
 MAX_NAME = 200
-
-
-class Damaged(Error):
-    """A file of the workspace that cannot be read."""
-
-    def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(f"{path} is damaged: {cause}. Restore it from a copy, or delete what it belongs to.")
 
 
 def slug(name: str) -> str:

@@ -5,7 +5,7 @@ import itertools
 import re
 import shutil
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -14,14 +14,15 @@ from msgspec import structs
 from orceval_nb.cases.case import Case
 from orceval_nb.cases.files import copy_files
 from orceval_nb.core import blobs
-from orceval_nb.core.errors import Error, NotFound, listed, not_found
+from orceval_nb.core.errors import Damaged, Error, NotFound, listed, not_found
 from orceval_nb.core.files import writing
 from orceval_nb.core.values import fingerprint
 from orceval_nb.store import renaming
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.catalog import Catalog
+from orceval_nb.store.damage import DamagedRun, damaged_in
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, slug
+from orceval_nb.store.files import MAX_NAME, numbers_in, slug
 from orceval_nb.store.formats import HEADER, format_of, raise_format
 from orceval_nb.store.lease import LOCK, Lease
 from orceval_nb.store.ledger_file import LedgerFile
@@ -75,6 +76,10 @@ class Store:
         for folder in self._runs.glob(f"{'*' if name is None else slug(name)}/"):
             runs += runs_in(folder, self.case_tables)
         return sorted(runs, key=lambda run: run.manifest.created_at if name is None else run.manifest.version)
+
+    def damaged_runs(self, *, read_rows: bool) -> list[DamagedRun]:
+        """The runs that cannot be read."""
+        return list(damaged_in(self._runs, self.case_tables, read_rows=read_rows))
 
     def run(self, name: str, version: int | None = None) -> StoredRun:
         """One run, by default the latest of its name."""
@@ -130,18 +135,24 @@ class Store:
         """Which rows of a live run, or of its retries, may have written."""
         return WriteMarks(self._runs / slug(name) / f"writes-{fingerprint(run_id)}")
 
+    def check_deletable(self, name: str, versions: Collection[int]) -> None:
+        """Refuse versions of which one is missing, is running, or is needed to finish a run that stays."""
+        folders = {int(folder.name): folder for folder in (self._folder_of(name, each) for each in versions)}
+        for number, folder in folders.items():
+            Lease(folder).claim(f"{name} v{number}").release()
+        for other in set(versions_in(self._runs / slug(name))) - folders.keys():
+            with contextlib.suppress(Damaged):
+                run = self.run(name, other)
+                if (parent := run.manifest.parent) in folders and run.status != "done":
+                    raise Error(
+                        f"{run.label} needs the rows of v{parent} to finish. Resume or delete it first."
+                    )
+
     def delete_run(self, name: str, version: int) -> None:
         """Remove a run for good, even a damaged one."""
+        self.check_deletable(name, [version])
         folder = self._folder_of(name, version)
-        number = int(folder.name)
-        for later in (each for each in versions_in(folder.parent) if each > number):
-            with contextlib.suppress(Damaged):
-                run = self.run(name, later)
-                if run.manifest.parent == number and run.status != "done":
-                    raise Error(
-                        f"{run.label} needs the rows of v{number} to finish. Resume or delete it first."
-                    )
-        lock = Lease(folder).claim(f"{name} v{number}")
+        lock = Lease(folder).claim(f"{name} v{version}")
         try:
             with writing(folder):
                 (folder / MANIFEST).unlink()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from orceval_nb.store.files import Damaged
+from orceval_nb.core.errors import Damaged
 from orceval_nb.store.stored_run import StoredRun
 
 _COLUMNS = pl.Schema(

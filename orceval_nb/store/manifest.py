@@ -7,10 +7,10 @@ from typing import Literal
 from msgspec import Struct, ValidationError, convert, structs
 
 from orceval_nb.core.chat import simulation_in
-from orceval_nb.core.errors import Error
+from orceval_nb.core.errors import Damaged, Error
 from orceval_nb.core.overrides import Overrides
 from orceval_nb.core.values import Json
-from orceval_nb.store.files import Damaged, read_json, write_json
+from orceval_nb.store.files import read_json, write_json
 
 RunStatus = Literal["running", "done", "stopped", "interrupted"]
 Purpose = Literal["evaluation", "study", "confirm", "forecast", "repeat"]

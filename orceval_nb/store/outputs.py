@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw
 
+from orceval_nb.core.errors import Damaged
 from orceval_nb.core.files import written_whole
 from orceval_nb.core.references import needs_hiding
 from orceval_nb.core.trace import Trace
 from orceval_nb.core.values import Json, cell_marks, encode, with_cells
-from orceval_nb.store.files import Damaged
 from orceval_nb.store.hiding import hidden, restored
 
 OUTPUTS = "outputs.jsonl"

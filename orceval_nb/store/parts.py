@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from orceval_nb.core.errors import listed
-from orceval_nb.store.files import Damaged
+from orceval_nb.core.errors import Damaged, listed
 from orceval_nb.store.records import RowRecord
 from orceval_nb.store.tables import frame_of, scan_tables, schema_of, verify, write_table
 

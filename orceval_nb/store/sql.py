@@ -9,12 +9,11 @@ from typing import NamedTuple
 import duckdb
 import polars as pl
 
-from orceval_nb.core.errors import Error
+from orceval_nb.core.errors import Damaged, Error
 from orceval_nb.store import parts
 from orceval_nb.store.case_tables import CaseRecord, CaseTables
 from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.store.files import Damaged
 from orceval_nb.store.listing import table_of
 from orceval_nb.store.renaming import names_of
 from orceval_nb.store.stored_run import StoredRun

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from orceval_nb.cases.case import Case
-from orceval_nb.core.errors import NotFound, not_found
+from orceval_nb.core.errors import Damaged, NotFound, not_found
 from orceval_nb.core.trace import Trace
 from orceval_nb.evaluators import Evaluator, from_spec
 from orceval_nb.evaluators.naming import unique_names
@@ -16,7 +16,7 @@ from orceval_nb.store import columns, parts
 from orceval_nb.store.case_tables import CaseTables
 from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
-from orceval_nb.store.files import MAX_NAME, Damaged, numbers_in, read_json, slug, write_json
+from orceval_nb.store.files import MAX_NAME, numbers_in, read_json, slug, write_json
 from orceval_nb.store.hiding import restored_row
 from orceval_nb.store.lease import Lease
 from orceval_nb.store.manifest import Purpose, RunStatus, State, Totals, read_manifest

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.json
 from msgspec import Struct, inspect
 
+from orceval_nb.core.errors import Damaged
 from orceval_nb.core.files import scratch_beside
 from orceval_nb.core.references import needs_hiding
 from orceval_nb.core.secrets import HIDDEN
-from orceval_nb.store.files import Damaged
 from orceval_nb.store.hiding import hidden
 
 Record = TypeVar("Record", bound=Struct)

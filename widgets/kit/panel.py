@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, ParamSpec, Self, TypeVar
 import ipywidgets
 import traitlets
 
-from orceval_nb.core.errors import Outdated, not_found
+from orceval_nb.core.errors import Damaged, Outdated, not_found
 from orceval_nb.views.markup import ROOT_CLASSES
 
 from .controls import Stack, Widget, set_visible, visible_within
@@ -194,7 +194,10 @@ class Panel(Stack):
     def _show_fault(self, fault: Exception) -> None:
         with DRAWING:
             if not self._leave_removed():
-                self.notice.fail(fault, self._ask_again if isinstance(fault, Outdated) else None)
+                way_on = self._ask_again if isinstance(fault, Outdated) else None
+                if isinstance(fault, Damaged):
+                    way_on = WayOn("Find the damaged runs", lambda: self.go("runs", damaged=True))
+                self.notice.fail(fault, way_on)
 
     def _leave_removed(self) -> bool:
         if type(self).back_to_list is Panel.back_to_list:

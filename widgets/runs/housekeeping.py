@@ -1,4 +1,4 @@
-"""Renaming a run's evaluation, setting the run aside, and deleting it."""
+"""Renaming a run's evaluation, setting the run aside, and deleting versions."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ import ipywidgets
 
 from orceval_nb.core.errors import Error
 
-from ..kit.controls import HStack, Html, Stack, set_visible
+from ..kit.controls import HStack, Html, Stack, offer, set_visible
 from ..kit.naming import RenameDelete
 from ..kit.panel import Panel
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Housekeeping(Stack):
-    """A card of what can be done to a run itself. `on_change` is called after any of it but a deletion."""
+    """A card of what can be done to a run itself. `on_change` is called unless that run is deleted."""
 
     def __init__(
         self, panel: Panel, on_change: Callable[[], object], on_delete: Callable[[str], object]
@@ -25,11 +25,14 @@ class Housekeeping(Stack):
         self.naming = RenameDelete(panel, "evaluation", lambda: self._run.name, rename=self._rename)
         self.reason = ipywidgets.Text(description="Reason", placeholder="The reason, for the log")
         self._aside = panel.button("Set aside", self._set_aside, tooltip="Keep it, but not as evidence")
-        self._named, self._own = Html(classes="oe-label"), Html(classes="oe-label")
+        self.versions = ipywidgets.Dropdown(description="Versions to delete")
         super().__init__(
-            HStack(self._named, self.naming),
+            HStack(Html("The evaluation", classes="oe-label"), self.naming),
             HStack(
-                self._own, self.reason.add_class("oe-grow"), self._aside, panel.button("Delete", self._ask)
+                self.reason.add_class("oe-grow").add_class("oe-titled"),
+                self._aside,
+                self.versions,
+                panel.button("Delete", self._ask),
             ),
             classes="oe-card oe-housekeeping",
         )
@@ -37,11 +40,16 @@ class Housekeeping(Stack):
     def load(self, run: "Run") -> None:
         """Offer what applies to this run."""
         self._run, self.reason.value = run, ""
-        self._named.show("Every version")
-        self._own.show(f"Only v{run.version}")
-        counts = run.target_name and run.reason_set_aside is None
-        for each in (self.reason, self._aside):
-            set_visible(each, counts)
+        every = run.versions
+        choices = {
+            f"Only v{run.version}": [run],
+            "The earlier versions": [each for each in every if each.version < run.version],
+            "Every version": every if every[1:] else [],
+        }
+        offer(self.versions, {label: runs for label, runs in choices.items() if runs}, [run])
+        set_visible(self.versions, every[1:])
+        set_visible(self._aside, run.target_name and run.reason_set_aside is None)
+        set_visible(self.reason, run.target_name)
 
     def _rename(self, _: str, name: str) -> None:
         self._run.rename(name)
@@ -65,11 +73,19 @@ class Housekeeping(Stack):
         )
 
     def _ask(self) -> None:
-        run, reason = self._run, self._reason(required=self._run.is_evidence)
+        run, doomed = self._run, self.versions.value
+        reason = self._reason(required=any(each.is_evidence for each in doomed))
+        what = f"{len(doomed):,} versions of {run.name}" if doomed[1:] else doomed[0].title
 
         def delete() -> None:
-            run.delete(reason)
-            self._on_delete(run.title)
+            self._panel.ws.delete_run(run.name, [each.version for each in doomed], reason)
+            if run in doomed:
+                self._on_delete(what)
+            else:
+                self._on_change()
+                self._panel.tell("good", f"Deleted {what}")
 
-        text, items = "Its rows are removed. That cannot be undone.", [f"Reason: {reason}"] * bool(reason)
-        self._panel.confirm(f"Delete {run.title}?", text, "Yes, delete", delete, items)
+        items = [", ".join(f"v{each.version}" for each in doomed)] * (len(doomed) > 1)
+        items += [f"Reason: {reason}"] * bool(reason)
+        text = "The rows are removed. That cannot be undone."
+        self._panel.confirm(f"Delete {what}?", text, "Yes, delete", delete, items)

@@ -16,6 +16,7 @@ from ..kit.controls import HStack, Html, Stack, empty_state, heading, search_box
 from ..kit.panel import Panel, PanelT
 from ..kit.removed import removed
 from ..kit.rendering import render
+from .damaged import DamagedRuns
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
@@ -59,7 +60,14 @@ class RunsPanel(Panel):
             self.button("Refresh", self.refresh, "quiet"),
             self.button("New run", lambda: self.go("launch"), "primary"),
         )
-        self._list = Stack(top, self._filters, Stack(self.table, self.pager, classes="oe-tight"))
+        self._has_damage = False
+        self.damaged = DamagedRuns(self, self.refresh)
+        self._list = Stack(
+            top,
+            self.damaged,
+            self._filters,
+            Stack(self.table, self.pager, classes="oe-tight oe-fitted oe-runs"),
+        )
         self._back = self.button("← All runs", self.go_back, "quiet").add_class("oe-back")
         self.body.show(self._list, self._back)
         self.guarded(self._show)(None)
@@ -68,12 +76,20 @@ class RunsPanel(Panel):
         """Read again whatever is shown."""
         if self._shown is not None:
             self._shown.guarded(self._shown.refresh)()
-        elif self._list_runs():
+            return
+        self._has_damage = self.damaged.load(read_rows=self._has_damage)
+        if self._list_runs():
             self.follow(self._list_runs)
 
-    def visit(self, run: "Run | None" = None, baseline: "Run | int | None" = None, **row: Any) -> None:
-        """Show a run, or with a baseline its comparison, or with neither the list."""
+    def visit(
+        self, run: "Run | None" = None, baseline: "Run | int | None" = None, damaged: bool = False, **row: Any
+    ) -> None:
+        """Show a run, or with a baseline its comparison, or with neither the list.
+
+        With `damaged`, every run's rows are checked first, which reads them all.
+        """
         self._trail = []
+        self._has_damage |= damaged
         self._arrive(run, baseline, **row)
 
     def back_to_list(self) -> None:
@@ -108,7 +124,9 @@ class RunsPanel(Panel):
 
     def go(self, place: str, **what: Any) -> None:
         """Open a run here, and anything else where it belongs."""
-        if place == "runs":
+        if what.get("damaged"):
+            self.guarded(self.visit)(**what)
+        elif place == "runs":
             self._trail += [self.selection] if self.selection else []
             self.guarded(self._arrive)(**what)
         else:

@@ -2,7 +2,7 @@ import pytest
 
 import orceval_nb as oe
 from orceval_nb.results import reruns
-from orceval_nb.widgets import LaunchPanel, RunPanel
+from orceval_nb.widgets import LaunchPanel, RunPanel, RunsPanel
 from tests.widgets.runs.test_runs import record
 
 PAID = "openai/gpt-6-luna"
@@ -43,3 +43,33 @@ def test_running_again_lists_a_judge_that_a_case_has_gained(ws):
     assert run.versions == [run]
     run.stored.parts()[0].path.write_bytes(b"cut short")
     assert LaunchPanel(ws).wait().error is None
+
+
+def test_several_versions_are_deleted_but_not_one_made_after_the_question(embedded_ws):
+    *_, third = (record(embedded_ws, cases=1) for _ in range(3))
+    with pytest.raises(oe.NotFound, match="no version 0"):
+        embedded_ws.delete_run("e", [0, 3])
+    panel = RunPanel(embedded_ws, third).press("Manage")
+    panel.housekeeping.versions.label = "Every version"
+    assert "Delete 3 versions of e?" in panel.press("Delete").text
+    fourth = record(embedded_ws, cases=1)
+    panel.answer(True)
+    assert embedded_ws.list_runs() == [fourth]
+
+
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+@pytest.mark.parametrize("file", ["manifest.json", "rows-*.parquet"])
+def test_a_damaged_run_is_found_and_deleted(embedded_ws, file):
+    kept, lost = record(embedded_ws, cases=1), record(embedded_ws, cases=1, name="Lost one")
+    next(lost.stored.folder.glob(file)).write_bytes(b"cut short")
+    runs = RunsPanel(embedded_ws)
+    if file != "manifest.json":
+        runs.visit(kept)
+        runs.visit(lost)
+        assert ("is damaged" in runs.run_panel.error, "Pass rate" in runs.text) == (True, False)
+        runs.run_panel.answer(True)
+    assert list(runs.damaged.table.rows) == ["Lost one v1"]
+    runs.damaged.table.act("Lost one v1")
+    runs.answer(True)
+    assert (embedded_ws.damaged_runs(), embedded_ws.list_runs()) == ([], [kept])
+    assert "damaged" not in runs.text
