@@ -12,6 +12,7 @@ from orceval_nb.core.values import ABSENT, Absent, clip
 from orceval_nb.core.wording import counted
 from orceval_nb.results.batch import Batch, PreparedBatch
 from orceval_nb.results.lineup import ListedDataset
+from orceval_nb.results.prepared import writes_in_words
 from orceval_nb.results.work_list import WorkLine
 from orceval_nb.views.blocks import Banner, Pill
 
@@ -21,7 +22,6 @@ from ..kit.notice import message_of, offering
 from ..kit.panel import Panel
 from ..kit.rendering import render
 from ..status import on_screen
-from .question import writes
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
@@ -191,7 +191,7 @@ def _plan(dataset: ListedDataset) -> str:
 def _live_plan(name: str, loaded: PreparedBatch) -> str:
     if (run := loaded.runs.get(name)) is None:
         return f"{name} will not run. {clip(message_of(Error(loaded.errors[name])), 200)}"
-    return f"{name}: {_plan(loaded.datasets[name])}. {writes(run)}"
+    return f"{name}: {_plan(loaded.datasets[name])}. {writes_in_words(run.target)}"
 
 
 def _limit(budget: float | None) -> str:

@@ -33,9 +33,7 @@ class OverridesForm(Stack):
         self.parameters: dict[str, Json] = {}
         self.steps: dict[str, tuple[Widget, Widget]] = {}
         self.model = panel.watch(ipywidgets.Combobox(placeholder="As its code chooses"), self._edited)
-        self.swaps = NamedValues(
-            panel, "Models that its code asks for", "Replace…", self._swap_input, self._edited
-        )
+        self.swaps = NamedValues(panel, "Its code's models", "Replace…", self._swap_input, self._edited)
         self.params = NamedValues(panel, "Parameters", "Change…", _param_input, self._edited)
         self._steps = Stack()
         self._model = Box(field("One model for every call", self.model), classes="oe-pair")

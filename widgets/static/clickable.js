@@ -4,6 +4,15 @@ function render({ model, el }) {
   followHiding(model, el);
   const parts = () => [...el.querySelectorAll("[data-key]")];
 
+  // What is drawn while hidden takes the keyboard once it shows: from the button that led here, never from a cell.
+  let unfocused;
+  new ResizeObserver(() => {
+    if (!unfocused?.offsetParent) return;
+    const holder = document.activeElement;
+    if (holder === document.body || holder.closest(".oe")) unfocused.focus({ preventScroll: true });
+    unfocused = undefined;
+  }).observe(el);
+
   // A redraw keeps the keyboard's place and the scroll position.
   const draw = () => {
     const focused = el.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
@@ -12,6 +21,7 @@ function render({ model, el }) {
     el.querySelector(".oe-scroll")?.scrollTo({ top: scrolled });
     const next = el.querySelector("[autofocus]") ?? parts().find((part) => part.dataset.key === focused);
     next?.focus({ preventScroll: true });
+    unfocused = next?.autofocus && next !== document.activeElement ? next : undefined;
   };
 
   const reveal = ({ withRoom }) => {
