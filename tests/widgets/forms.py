@@ -181,10 +181,10 @@ FORMS = {
     ),
     "prompt search": Form(
         "go('studies', improve=first)",
-        {"Model that rewrites it": "stand-in/large", "Most proposals": "125"},
+        {"Model that rewrites it": "stand-in/large", "Most proposals": "25"},
         "Start the search",
         None,
-        "up to 125 proposals by stand-in/large",
+        "up to 25 proposals by stand-in/large",
     ),
     "assistant": Form(
         "go('assistant', run=first)",
