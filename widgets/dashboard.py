@@ -145,9 +145,7 @@ class Dashboard(Panel):
         with DRAWING:
             self.selection = self.panel.selection
             self.status.look_at(self._place, self.selection)
-            is_welcoming = self._welcome.refresh(self._place == "runs" and not self.selection)
-            if self._place == "runs":
-                set_visible(self.panel.body, not is_welcoming)
+            self._welcome.refresh(self._place == "runs" and not self.selection)
             self._show_work()
 
 

@@ -20,14 +20,14 @@ class Welcome(Stack):
         super().__init__(classes="oe-welcome")
         self._panel = panel
 
-    def refresh(self, wanted: bool) -> bool:
-        """Show the steps as they stand, if they are `wanted` and the workspace has no run. Say if it did."""
+    def refresh(self, wanted: bool) -> None:
+        """Show the steps as they stand, if they are `wanted` and the workspace has no run."""
         ws, panel = self._panel.ws, self._panel
         wanted = wanted and ws.runs_pl.is_empty()
         set_visible(self, wanted)
         if not wanted:
             self.show()
-            return False
+            return
         datasets, flows = [str(each.name) for each in ws.datasets if each.enabled_count], list(ws.flows)
         turn = 1 if not datasets else 2 if not flows else 3
 
@@ -60,7 +60,6 @@ class Welcome(Stack):
         )
         next_step = ("bring your cases, or try the sample", "bring your app", "run it")[turn - 1]
         self.show(heading("No runs yet", f"Next, {next_step}."), steps, sample)
-        return True
 
     def _try_sample(self) -> None:
         def start() -> Run:
