@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from orceval_nb.store.damage import DamagedRun
     from orceval_nb.studies.prompts.study import PromptStudy
     from orceval_nb.studies.search import Goal
-    from orceval_nb.studies.stored import PreparedStudy, StoredStudy
+    from orceval_nb.studies.stored_study import PreparedStudy, StoredStudy
     from orceval_nb.studies.study import Study
     from orceval_nb.widgets import Dashboard  # noqa: TID251
 
@@ -259,7 +259,7 @@ class Workspace:
         self, name: str, target: object, dataset: Source, evaluators: object = (), **settings: Any
     ) -> "PreparedStudy":
         """What `study` would run with these arguments, checked but not started."""
-        from orceval_nb.studies.stored import PreparedStudy
+        from orceval_nb.studies.stored_study import PreparedStudy
 
         return PreparedStudy(self._context, name, target, dataset, evaluators, **settings)
 
@@ -361,7 +361,7 @@ class Workspace:
         pass rate, and "best" one shown to beat the baseline. With `search`, hopeless choices are dropped
         early. The other settings are those of `evaluate`.
         """
-        from orceval_nb.studies.stored import start_study
+        from orceval_nb.studies.stored_study import start_study
 
         settings |= {"params": params, "goal": goal}
         return start_study(

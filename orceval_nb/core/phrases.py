@@ -5,12 +5,15 @@ from typing import Final
 LABELS: Final = {
     "allow_dry": "Allow dry runs",
     "api_base": "Server address",
+    "budget_usd": "Budget",
     "calls": "Tool calls made",
+    "concurrency": "Rows at once",
     "cost_usd": "Cost (USD)",
     "expected": "Expected value",
     "expected_calls": "Expected tool calls",
     "json_schema": "JSON Schema",
     "latency_ms": "Latency (ms)",
+    "margin_pct": "Margin (points)",
     "max_avg_cost_usd": "Highest mean cost (USD)",
     "max_avg_latency_ms": "Highest mean latency (ms)",
     "max_p95_latency_ms": "Highest p95 latency (ms)",
@@ -80,7 +83,7 @@ _RUNS: Final = {
 
 _MODELS: Final = {
     "Give one in $ per million tokens: ws.prices.set({}, input=..., output=...)": (
-        "Set the price of {}, in $ per million tokens"
+        "Set the price of {}, at the foot of Launch"
     ),
     "a price from ws.prices.set()": "a price",
     "a price for each model (ws.prices.set)": "a price for each model",

@@ -56,7 +56,17 @@ _SETTINGS: Final = {
     for name, label in LABELS.items()
     for form in (", {}: it must ", " needs {}.")
 }
-_SCREEN: Final = Spelling(ON_SCREEN | _SETTINGS)
+# These classes are none that a user knows.
+_SETTINGS_OF_WORK: Final = {
+    f"{owner}, {name}: ": f"{label_of(name)}: "
+    for owner, names in {
+        "RunSettings": ("repeat", "sample", "concurrency", "timeout", "budget_usd"),
+        "StopSettings": ("margin_pct",),
+        "ImproveSettings": ("proposals",),
+    }.items()
+    for name in names
+}
+_SCREEN: Final = Spelling(ON_SCREEN | _SETTINGS | _SETTINGS_OF_WORK)
 _TERMINAL: Final = Spelling(AS_OPTIONS)
 
 

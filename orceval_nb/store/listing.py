@@ -28,15 +28,18 @@ _COLUMNS = pl.Schema(
 def table_of(runs: Iterable[StoredRun]) -> pl.DataFrame:
     """A line for each run. A damaged one is named in a warning."""
     lines = []
+    datasets: dict[str | None, str | None] = {}  # Each name takes a look at the disk.
     for run in runs:
         try:
-            lines.append(_line(run))
+            if (id := run.manifest.dataset) not in datasets:
+                datasets[id] = run.dataset_name
+            lines.append(_line(run, datasets[id]))
         except Damaged as damage:
             warnings.warn(str(damage), stacklevel=2)
     return pl.DataFrame(lines, _COLUMNS, orient="row")
 
 
-def _line(run: StoredRun) -> tuple[object, ...]:
+def _line(run: StoredRun, dataset: str | None) -> tuple[object, ...]:
     manifest, totals = run.manifest, run.totals
     return (
         manifest.name,
@@ -55,7 +58,7 @@ def _line(run: StoredRun) -> tuple[object, ...]:
         manifest.purpose,
         manifest.target_name,
         None if manifest.target_version is None else str(manifest.target_version),
-        run.dataset_name,
+        dataset,
         manifest.dataset_version,
         manifest.repeat,
         manifest.live,

@@ -39,11 +39,14 @@ def versions_in(folder: Path) -> list[int]:
 
 def runs_in(folder: Path, case_tables: CaseTables) -> Iterator["StoredRun"]:
     """The runs of an evaluation, oldest first. A damaged one is named in a warning."""
+    names = None
     for version in versions_in(folder):
         try:
-            yield StoredRun(folder / str(version), case_tables)
+            names = names_of(folder) if names is None else names
+            yield StoredRun(folder / str(version), case_tables, names)
         except Damaged as damage:
-            warnings.warn(str(damage), stacklevel=3)
+            if (folder / str(version) / MANIFEST).exists():  # Or else it has just been deleted.
+                warnings.warn(str(damage), stacklevel=3)
 
 
 def _stamp_of(file: Path) -> tuple[int, int] | None:
@@ -57,14 +60,15 @@ def _stamp_of(file: Path) -> tuple[int, int] | None:
 class StoredRun:
     """One version of an evaluation."""
 
-    def __init__(self, folder: Path, case_tables: CaseTables) -> None:
+    def __init__(self, folder: Path, case_tables: CaseTables, names: list[str] | None = None) -> None:
+        names = names_of(folder.parent) if names is None else names
         self.folder = folder
         self._stamp = _stamp_of(folder / MANIFEST)
-        self.manifest = as_named_now(read_manifest(folder / MANIFEST), folder.parent)
+        self.manifest = as_named_now(read_manifest(folder / MANIFEST), folder.parent, names)
         parts.refuse_mixed(folder, self.manifest.id)
         self.lease = Lease(folder)
         self._case_tables = case_tables
-        self._is_renamed = bool(names_of(folder.parent))
+        self._is_renamed = bool(names)
         self._done: State | None = None
         self._last_case: Case | None = None
 

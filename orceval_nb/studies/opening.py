@@ -3,7 +3,7 @@
 from orceval_nb.running.context import Context
 from orceval_nb.studies.prompts.study import PromptStudy
 from orceval_nb.studies.register import Register
-from orceval_nb.studies.stored import StoredStudy
+from orceval_nb.studies.stored_study import StoredStudy
 
 
 def open_study(context: Context, name: str, version: int | None = None) -> StoredStudy:

@@ -12,7 +12,7 @@ from orceval_nb.running import replan
 from orceval_nb.running.plan import RunSettings
 from orceval_nb.running.pool import Budget
 from orceval_nb.studies.prompts.study import ImproveSettings, PromptStudy, start_search
-from orceval_nb.studies.stored import StoredStudy
+from orceval_nb.studies.stored_study import StoredStudy
 
 
 def improve(

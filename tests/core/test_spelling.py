@@ -100,6 +100,7 @@ def test_every_phrase_is_part_of_a_message():
 @pytest.mark.parametrize(
     ("message", "on_screen"),
     [
+        ("RunSettings, budget_usd: it must be greater than 0", "Budget: it must be greater than 0"),
         ("$2 is spent. Resume with a larger budget_usd.", "$2 is spent. Resume with a larger budget."),
         ("Change it with dataset.edit('a{0}_ms', ...), or not.", "Edit 'a{0}_ms', or not."),
         ("It's kept. ws.run('x (new)', 2).resume() finishes it.", "It's kept. Resume finishes it."),

@@ -90,6 +90,17 @@ FORMS = {
         lambda ws: sorted(ws.datasets.names()),
         ["invoices", "words"],
     ),
+    "price": Form(
+        """go('launch', "Set a model's price")""",
+        {
+            "Model to price": "openai/homemade",
+            "$ per million tokens in": "$1.25",
+            "$ per million tokens out": "10",
+        },
+        "Save the price",
+        lambda ws: ws.prices.table_pl.rows(),
+        [("openai/homemade", 1.25, 10, None)],
+    ),
     "evaluator": Form(
         "go('evaluators').form.kind.control.label = 'Regex'",
         {"Name": "order-id", "Pattern": "^ORD-[0-9]{5}$", "Negate": True},

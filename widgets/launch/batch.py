@@ -138,7 +138,8 @@ class BatchPanel(Panel):
             return lineup.start(live, budget_usd=budget, wait=False)
 
         if live:
-            self._ask(counted(len(lineup.datasets), "dataset"), lineup, start, _limit(budget))
+            runnable = sum(each.target is not None for each in lineup.datasets.values())
+            self._ask(counted(runnable, "dataset"), lineup, start, _limit(budget))
         else:
             self._begin(start)
 

@@ -28,6 +28,7 @@ from ..kit.rendering import render
 from .checks import NO_EVALUATOR, EvaluatorList
 from .forecast import ForecastPanel
 from .limits import LimitsForm
+from .prices import PriceForm
 from .shortcuts import Shortcuts
 from .target import TargetForm
 
@@ -76,6 +77,7 @@ class LaunchPanel(Panel):
         self.ids = ipywidgets.Textarea(rows=2, placeholder="One id a line")
         self.output = ipywidgets.Combobox(placeholder="The last step's output").add_class("oe-mono")
         self.limits = LimitsForm(self, self._edited)
+        self.price = PriceForm(self, self._changed)
         self.name = ipywidgets.Text()
         for control in (self.dataset, self.which, self.tag, self.sample, self.ids, self.output, self.name):
             self.watch(control, self._edited)
@@ -113,6 +115,7 @@ class LaunchPanel(Panel):
                 field(self.name_title, self.name),
                 self.limits,
                 self.shortcuts,
+                self.price,
             ],
         }
         sections = [
@@ -275,7 +278,9 @@ class LaunchPanel(Panel):
         self._changed()
 
     def _changed(self) -> None:
-        if not self._filling and self.dataset.value is not None:
+        if self.dataset.value is None:
+            self.select()
+        elif not self._filling:
             self.show_changes()
 
     def show_changes(self) -> None:

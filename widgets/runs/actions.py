@@ -52,7 +52,7 @@ class RunActions:
         self.buttons["resume"].description = "Run the rest" if run.stopped_early else "Resume"
         set_visible(self.resuming, budget := resumes and run.settings["budget_usd"])
         if budget:
-            self._spent.show(f"{money(run.spent_usd)} of its budget of {money(budget)} is spent.")
+            self._spent.show(f"Its budget is {money(budget)}: {run.spend_in_words()}.")
         if status != "running" and run in self._at_end:
             self._at_end.pop(run)(run)
 

@@ -7,7 +7,7 @@ from orceval_nb.core.values import Absent
 from orceval_nb.core.wording import counted, joined
 from orceval_nb.results.reruns import Rerun
 from orceval_nb.studies import reruns
-from orceval_nb.studies.stored import StoredStudy
+from orceval_nb.studies.stored_study import StoredStudy
 from orceval_nb.views.blocks import Banner
 
 from ..kit.controls import HStack, Html, Stack, set_visible

@@ -19,7 +19,7 @@ from ..kit.named import NamedValues
 from ..launch.panel import LaunchPanel
 
 if TYPE_CHECKING:
-    from orceval_nb.studies.stored import PreparedStudy, StoredStudy
+    from orceval_nb.studies.stored_study import PreparedStudy, StoredStudy
     from orceval_nb.workspace import Workspace
 
 _GOALS: Final = {"The cheapest that is no worse": "cheapest", "The best": "best"}

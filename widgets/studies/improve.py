@@ -16,7 +16,7 @@ from ..kit.rendering import render
 
 if TYPE_CHECKING:
     from orceval_nb.results.run import Run
-    from orceval_nb.studies.stored import StoredStudy
+    from orceval_nb.studies.stored_study import StoredStudy
     from orceval_nb.workspace import Workspace
 
 _MOST_OFFERED: Final = 50

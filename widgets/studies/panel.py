@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Final
 import ipywidgets
 
 from orceval_nb.core.errors import Error
-from orceval_nb.studies.stored import StoredStudy
+from orceval_nb.studies.stored_study import StoredStudy
 from orceval_nb.views.blocks import Banner, Header
 
 from ..kit.controls import HStack, Html, Stack, empty_state, heading, offer, set_visible

@@ -31,7 +31,7 @@ from orceval_nb.studies.prompts.job import PROPOSER, PromptJob, check_proposer
 from orceval_nb.studies.prompts.page import PromptAnalysis, PromptDiff, PromptPage
 from orceval_nb.studies.prompts.record import SearchRecord
 from orceval_nb.studies.prompts.search import split
-from orceval_nb.studies.stored import StoredStudy, resume_advice
+from orceval_nb.studies.stored_study import StoredStudy, resume_advice
 from orceval_nb.targets import Flow, Target
 from orceval_nb.targets.params import located, value_in
 from orceval_nb.targets.prompted import Prompted

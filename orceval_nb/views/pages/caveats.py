@@ -25,7 +25,11 @@ _CAVEATS: Final[tuple[tuple[str, str, Callable[[StoredRun, Summary], int]], ...]
     ("Errors were tried again, and only the last try counts", "", lambda run, _: was_retried(run)),
     ("Some passes had failed before a retry", "result", lambda run, _: len(retried_failures(run))),
     ("Stored outputs were graded again, not made anew", "", lambda run, _: run.manifest.kind == "regraded"),
-    ("Only chosen cases were run", "case", lambda run, _: len(run.manifest.case_ids or ())),
+    (
+        "Only chosen cases were run",
+        "case",
+        lambda run, summary: summary.cases if run.manifest.case_ids else 0,
+    ),
     ("A stand-in for a model answered, not a real one", "", lambda run, _: has_stand_in(run)),
     ("It was a dry run, not a live one", "", lambda run, summary: _is_dry(run) and not summary.stand_ins),
     (

@@ -273,3 +273,18 @@ def test_a_saved_notebook_keeps_a_summary_that_follows_the_runs(ws, monkeypatch)
     dashboard.refresh()
     assert len(outputs) == 3
     assert "<td>&lt;b&gt; v1</td><td>done</td><td>50%</td>" in outputs[2]["text/html"]
+
+
+def test_a_budget_on_a_model_with_no_price_has_a_way_on(ws, model_server):
+    ws.flows.publish(oe.LLM("ask", model="openai/homemade", api_base=model_server.url))
+    panel = LaunchPanel(ws)
+    panel.limits.budget_usd.value = "$1"
+    assert "at the foot of Launch" in panel.press("Run dry").error
+
+    panel.press("Set a model's price")
+    panel.price.model.value, panel.price.input.value = "openai/homemade", "$2"
+    assert "tokens out" in panel.press("Save the price").error
+    panel.price.output.value = "8"
+    panel.press("Save the price").press("Run dry")
+    assert ws.prices.current()["openai/homemade"].output == 8
+    assert panel.selection["run"].wait().summary.cost_usd > 0
