@@ -48,7 +48,9 @@ def test_upload_launch_pick_a_metric_fix_compare_and_export(lab, ws, temporal_ad
     expect(control("button", "Run again")).to_be_visible()
 
     # A point opens its row, and so does the keyboard.
-    panel.locator(".oe-chart .trace").nth(1).locator(".point").first.click(force=True)
+    traces = panel.locator(".oe-chart", has_text="Latency per row").locator(".trace")
+    expect(traces.locator(".point")).to_have_count(60)
+    traces.nth(1).locator(".point").first.click(force=True)
     see("Likely cause")
     control("tab", "Failed 12").click()
     rows = panel.locator(".oe-cases .oe-picks").first.locator("tbody tr")
