@@ -149,6 +149,7 @@ def pair(ws, rows):
 @functools.cache
 def crowded(ws, runs):
     """A workspace of this many runs, over ten datasets, and the workflow id of a row of its last."""
+    os.environ["ORCEVAL_TASK_QUEUE"] = "crowd"  # Or the worker of `cluster` would be asked.
     crowd = CLEANUP.enter_context(oe.Workspace(ws.path.with_name(f"crowd {runs}"), ws.temporal_address))
     datasets = [crowd.datasets.add(f"d{n}", cases(1)) for n in range(10)]
     for n in range(runs - 10):

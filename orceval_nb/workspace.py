@@ -227,6 +227,7 @@ class Workspace:
         """`score` the next window, with what is left out as in the last, and hold it to the one before.
 
         The result is true only if no fall is shown, and the window meets any limits of `oe.Gate` given.
+        With no `since`, a query goes on from the last window.
         """
         gate = Gate(name, min_pass_pct=min_pass_pct, **limits)
         given: dict[str, Any] = {"sample": sample, "since": since, "budget_usd": budget_usd}
