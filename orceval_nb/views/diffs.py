@@ -94,9 +94,10 @@ def side_by_side(
     right: Json,
     labels: tuple[str, str] = ("Expected", "Actual"),
     tones: tuple[str, str] | None = ("good", "bad"),
+    width: int = _WINDOW,
 ) -> Markup:
-    """Two values in two panes. What differs is marked in `tones`; with None, nothing is marked."""
-    sides = value_diff(left, right) if tones else (excerpt(left), excerpt(right))
+    """Two values in two panes. What differs is marked in `tones`; with None, each is only cut to `width`."""
+    sides = value_diff(left, right) if tones else (excerpt(left, width), excerpt(right, width))
     files = previews(left), previews(right)
     return macro(
         "values.html", "panes", zip(labels, tones or ("neutral", "neutral"), sides, files, strict=True)

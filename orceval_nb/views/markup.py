@@ -77,17 +77,13 @@ def environment(package: str) -> Environment:
         auto_reload=False,
     )
     made.filters.update(
-        brief=brief,
         clip=clip,
         duration=wording.duration,
-        interval=wording.interval,
         mark=mark_of,
         moment=wording.moment,
         money=wording.money,
         number=wording.count,
         percent=wording.percent,
-        points=wording.points,
-        score=wording.score,
     )
     made.tests["web_address"] = is_web_address
     return made

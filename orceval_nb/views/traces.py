@@ -121,13 +121,15 @@ def _calls_note(shown: int, calls: Sequence[ModelCall]) -> str:
 
 
 def _drawn(title: str, lines: list[_TimelineLine], note: str) -> Markup | None:
-    timed = [(line.started_ms, line.duration_ms or 0) for line in lines if line.started_ms is not None]
-    start = min((began for began, _ in timed), default=0)
-    span = max((began + length - start for began, length in timed), default=0) or 1
-    for place, line in enumerate(lines):
-        if line.started_ms is not None:
-            bar = 100 * (line.started_ms - start) / span, 100 * (line.duration_ms or 0) / span
-            lines[place] = line._replace(bar=bar)
+    timed = {
+        place: (line.started_ms, line.duration_ms)
+        for place, line in enumerate(lines)
+        if line.started_ms is not None and line.duration_ms is not None
+    }
+    start = min((began for began, _ in timed.values()), default=0)
+    span = max((began + length - start for began, length in timed.values()), default=0) or 1
+    for place, (began, length) in timed.items():
+        lines[place] = lines[place]._replace(bar=(100 * (began - start) / span, 100 * length / span))
     return macro("trace.html", "timeline", title, lines, note) if lines else None
 
 
@@ -143,7 +145,7 @@ def _step_line(step: StepTrace, depth: int) -> _TimelineLine:
         duration_ms=step.duration_ms,
         depth=depth,
         tone="bad" if step.error else KIND_TONES.get(step.kind, "neutral"),
-        body=macro("trace.html", "columns", [pane("Input", step.input, 1000), pane("Output", output, 1000)]),
+        body=side_by_side(step.input, output, ("Input", "Output"), tones=None, width=1000),
         model=step.model,
     )
 

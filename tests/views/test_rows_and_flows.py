@@ -4,6 +4,7 @@ import orceval_nb as oe
 from orceval_nb.core.trace import StepTrace, Trace
 from orceval_nb.targets.changes import changes
 from orceval_nb.views import rows
+from orceval_nb.views.blocks import Rate
 from orceval_nb.views.flows import diagram_html, flow_changes
 from orceval_nb.views.pages.run import origin_of
 from orceval_nb.views.rows import row_detail
@@ -143,3 +144,10 @@ def test_an_executed_run_shows_its_stand_ins_steps_and_changes(ws, tmp_path):
     assert "First difference" in text_of(report)
     assert "Dry: no tool that writes was run." in text_of(report)
     assert "No model call of its code was seen" in origin_of(first.stored, first.summary)
+
+
+def test_what_is_unknown_has_no_bar_where_zero_has_an_empty_one():
+    assert [Rate(pct).html().count("oe-bar") for pct in (None, 0)] == [0, 1]
+    step = {"id": "s", "name": "s", "kind": "code", "status": "completed", "started_ms": 0}
+    traces = [Trace(steps=(StepTrace(**step, duration_ms=ms),)) for ms in (None, 0)]
+    assert [timeline(trace).count('<i style="left') for trace in traces] == [0, 1]
