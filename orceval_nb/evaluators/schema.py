@@ -26,6 +26,12 @@ _OTHER_KEYWORDS = {
     *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly", "id"),
     *("definitions", "then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum"),
 }
+_FORMATS = {
+    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
+    *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uri-template", "uuid", "regex"),
+    *("json-pointer", "relative-json-pointer"),
+}
+_MEANT_FORMATS = {name.replace("-", ""): name for name in _FORMATS} | {"url": "uri"}
 # By the standard, these keywords let through a value of any other type.
 _ABOUT = {
     "an object": {"properties", "required", "additionalProperties", "minProperties", "maxProperties"},
@@ -39,7 +45,7 @@ class Schema(Evaluator):
     """Passes when the value fits a JSON Schema. Schema({}) asks only for JSON.
 
     Text is read as the JSON that it holds, unless the schema describes text. Nothing is fetched for a $ref.
-    A top level without `type` must have the type that its keywords speak of. Unknown formats are not checked.
+    A top level without `type` must have the type that its keywords speak of. Custom formats are not checked.
     """
 
     kind: ClassVar[str] = "schema"
@@ -89,7 +95,7 @@ class Schema(Evaluator):
                 f"Schema was given an invalid schema: at {fault.json_path}, {fault.message}."
             ) from None
         schema = _checked_copy(self.json_schema, draft)
-        return _with_timed_patterns(draft)(schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER)
+        return _with_timed_patterns(draft)(schema, registry=Registry(), format_checker=_formats_of(draft))
 
     @field_validator("json_schema", mode="before")
     @classmethod
@@ -148,6 +154,7 @@ def _checked_copy(schema: Json, draft: Any) -> Json:
         part = resource.contents if isinstance(resource.contents, dict) else {}
         keywords |= part.keys()
         _refuse_unknown_keywords(part, draft, top=resource is root)
+        _refuse_unchecked_format(part.get("format"), draft)
         # On meeting $schema, jsonschema would go back to its own keywords, whose patterns have no limit.
         part.pop("$schema", None)
         for pattern in [part.get("pattern", ""), *part.get("patternProperties", ())]:
@@ -179,6 +186,28 @@ def _refuse_unknown_keywords(part: dict[str, Json], draft: Any, top: bool) -> No
             f"The schema would accept any value: JSON Schema has no keyword {unknown[0]!r}. "
             'Write it as {"type": "object", "properties": {...}, "required": [...]}.'
         )
+
+
+def _refuse_unchecked_format(name: Json, draft: Any) -> None:
+    """Refuse a misspelt format, and one whose package is missing. jsonschema would pass every value."""
+    if not isinstance(name, str) or name in _formats_of(draft).checkers:
+        return
+    if name in _FORMATS:
+        raise Error(
+            f"The format {name!r} cannot be checked, since a package is missing. "
+            "Install it with: pip install --upgrade 'jsonschema[format-nongpl]'"
+        )
+    if meant := _MEANT_FORMATS.get(name.lower().replace("-", "").replace("_", "")):
+        raise Error(f"The schema has the format {name!r}, which checks nothing. Did you mean {meant!r}?")
+
+
+def _formats_of(draft: Any) -> Any:
+    """A checker of the draft's formats, and of those that later drafts added."""
+    from jsonschema import Draft202012Validator, FormatChecker
+
+    checker = FormatChecker(())
+    checker.checkers = {**Draft202012Validator.FORMAT_CHECKER.checkers, **draft.FORMAT_CHECKER.checkers}
+    return checker
 
 
 @functools.cache

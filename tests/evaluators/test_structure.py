@@ -7,6 +7,7 @@ import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
 import orceval_nb as oe
@@ -110,6 +111,11 @@ class Invoice(BaseModel):
         (oe.Schema({"type": "string"}), "42", "pass"),
         (oe.Schema({"enum": ["yes", "no"]}), "yes", "pass"),
         (oe.Schema({"type": "string", "format": "date"}), "2025-13-01", "fail"),
+        (oe.Schema({"format": "date-time"}), "2025-01-01 noon", "fail"),
+        (oe.Schema({"format": "date-time"}), "2025-01-01T12:00:00Z", "pass"),
+        (oe.Schema({"format": "uri"}), "not a link", "fail"),
+        (oe.Schema({"$schema": "http://json-schema.org/draft-07/schema#", "format": "uuid"}), "7", "fail"),
+        (oe.Schema({"properties": {"format": {"format": "password"}}}), {"format": "x"}, "pass"),
         (oe.Schema({"type": "object"}, negate=True), None, "fail"),
         (oe.Schema({"$defs": {"n": {"type": "integer"}}, "items": {"$ref": "#/$defs/n"}}), [1, "2"], "fail"),
         (
@@ -129,6 +135,14 @@ class Invoice(BaseModel):
 )
 def test_schema(evaluator, output, status):
     assert evaluator.check(output).status == status
+
+
+def test_a_format_that_would_pass_every_value_is_refused(monkeypatch):
+    with pytest.raises(oe.Error, match=r"'dateTime', which checks nothing\. Did you mean 'date-time'"):
+        oe.Schema({"items": {"format": "dateTime"}})
+    monkeypatch.delitem(Draft202012Validator.FORMAT_CHECKER.checkers, "uri")
+    with pytest.raises(oe.Error, match=r"'uri' cannot be checked.*jsonschema\[format-nongpl\]"):
+        oe.Schema({"properties": {"link": {"format": "uri"}}})
 
 
 SLOW = "^(a|aa)+$"
