@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -15,7 +15,6 @@ from orceval_nb.store.case_tables import CaseRecord, CaseTables
 from orceval_nb.store.catalog import Catalog
 from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.store.listing import table_of
-from orceval_nb.store.renaming import names_of
 from orceval_nb.store.stored_run import StoredRun
 from orceval_nb.store.tables import schema_of
 
@@ -144,7 +143,7 @@ def _add_tables(database: duckdb.DuckDBPyConnection, sources: SqlSources) -> Non
         try:
             if run.status == "running":
                 growing.append(run.scan())  # It is read now, since a merge may soon remove its files.
-            elif names_of(run.folder.parent):  # Its files have an earlier name.
+            elif run.is_renamed:  # Its files have an earlier name.
                 renamed |= {str(part.path): run.manifest.name for part in run.parts()}
             else:
                 row_files += [str(part.path) for part in run.parts()]
@@ -161,21 +160,22 @@ def _add_tables(database: duckdb.DuckDBPyConnection, sources: SqlSources) -> Non
     columns = {"dataset": pl.String, "dataset_version": pl.Int64, "filename": pl.String}
     database.register("runs", table_of(runs))
     database.register("datasets", pl.DataFrame(datasets, columns, orient="row"))
-    no_cases = schema_of(CaseRecord).to_frame().with_columns(filename=pl.lit(""))
-    for view, files, in_memory in (
-        ("saved_rows", row_files, pl.concat(growing).collect()),
-        ("saved_cases", case_files, no_cases),
-    ):
-        # The table in memory also supplies today's columns, in their order, where every file is older.
-        database.register(f"memory_of_{view}", in_memory)
-        selects = [f"FROM memory_of_{view}"]
-        if files:
-            database.read_parquet(
-                files, filename="filename" in in_memory, hive_partitioning=False, union_by_name=True
-            ).create_view(f"files_of_{view}")
-            selects.append(f"FROM files_of_{view}")
-        if renamed and view == "saved_rows":
-            selects.append(_under_new_names(database, renamed))
+    database.register("growing_rows", pl.concat(growing).collect())
+    database.register("no_cases", schema_of(CaseRecord).to_frame())
+    rows, cases = ["FROM growing_rows"], ["SELECT *, '' AS filename FROM no_cases"]
+    if row_files:
+        rows.append(f"FROM {_files(row_files, like=database.view('growing_rows'))}")
+    if renamed:
+        names = pl.DataFrame({"filename": list(renamed), "new_name": list(renamed.values())})
+        database.register("new_names", names)
+        rows.append(
+            f"""SELECT * EXCLUDE (filename, new_name) REPLACE (new_name AS evaluation)
+            FROM {_files(renamed, like=database.view("growing_rows"), named=True)}
+            JOIN new_names USING (filename)"""
+        )
+    if case_files:
+        cases.append(f"FROM {_files(case_files, like=database.view('no_cases'), named=True)}")
+    for view, selects in (("saved_rows", rows), ("saved_cases", cases)):
         database.execute(f"CREATE VIEW {view} AS {' UNION ALL BY NAME '.join(selects)}")
     database.execute(_VIEWS)
     database.execute("SET allowed_paths = ?", [[*row_files, *renamed, *case_files]])
@@ -184,10 +184,16 @@ def _add_tables(database: duckdb.DuckDBPyConnection, sources: SqlSources) -> Non
     )
 
 
-def _under_new_names(database: duckdb.DuckDBPyConnection, names: dict[str, str]) -> str:
-    """The SELECT of some files of rows, each under the evaluation's name that is given for it."""
-    database.register("new_names", pl.DataFrame({"filename": list(names), "new_name": list(names.values())}))
-    files = database.read_parquet(list(names), filename=True, hive_partitioning=False, union_by_name=True)
-    files.create_view("renamed_files")
-    return """SELECT * EXCLUDE (filename, new_name) REPLACE (new_name AS evaluation)
-        FROM renamed_files JOIN new_names USING (filename)"""
+def _files(paths: Iterable[str], like: duckdb.DuckDBPyRelation, *, named: bool = False) -> str:
+    """The SQL that reads files with the columns of `like`, and with their `filename` if they are `named`.
+
+    What an older file lacks is null. Left to work out the columns, DuckDB opens every file for every view.
+    """
+    columns = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"
+        for name, kind in zip(like.columns, like.types, strict=True)
+    )
+    files = ", ".join("'" + path.replace("'", "''") + "'" for path in paths)
+    return (
+        f"read_parquet([{files}], schema = MAP {{{columns}}}, filename = {named}, hive_partitioning = false)"
+    )

@@ -42,3 +42,10 @@ def test_a_url_is_no_workspace(url, tmp_path, monkeypatch):
     with pytest.raises(oe.Error, match="is a URL"):
         oe.Workspace(url)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_with_a_quote_in_its_name_is_queried(tmp_path):
+    with oe.Workspace(tmp_path / "Ann's evals") as ws:
+        ws.record("e", ws.datasets.add("d", [oe.Case(1, 1, id="a")]), {"a": 1})
+        found = ws.sql_pl("SELECT dataset, status FROM rows JOIN cases USING (case_id)")
+    assert found.rows() == [("d", "pass")]
