@@ -1,4 +1,7 @@
-"""How files of a workspace are named, written and read back."""
+"""How files of a workspace are named, written and read back.
+
+Reading goes round pathlib, since making a Path takes about as long as reading a small file.
+"""
 
 import os
 import re
@@ -30,7 +33,8 @@ def numbers_in(folder: Path) -> list[int]:
     """The numbers that name files or folders here, in order."""
     if not folder.is_dir():
         return []
-    return sorted(int(path.stem) for path in folder.iterdir() if path.stem.isdecimal())
+    stems = (name.rpartition(".")[0] or name for name in os.listdir(folder))  # noqa: PTH208
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
 def write_json(path: Path, value: object) -> None:
@@ -41,10 +45,11 @@ def write_json(path: Path, value: object) -> None:
         os.fsync(file.fileno())  # Or a power cut could leave the name with no content.
 
 
-def read_json(path: Path, shape: type[T], *, with_keys: bool = True) -> T:
+def read_json(path: Path | str, shape: type[T], *, with_keys: bool = True) -> T:
     """Read a file that `write_json` wrote."""
     try:
-        text = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            text = file.read()
         return msgspec.json.decode(restored(text) if with_keys else text, type=shape)
     except (OSError, ValueError) as fault:
         raise Damaged(path, fault) from None

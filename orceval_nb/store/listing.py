@@ -40,12 +40,13 @@ def table_of(runs: Iterable[StoredRun]) -> pl.DataFrame:
 
 
 def _line(run: StoredRun, dataset: str | None) -> tuple[object, ...]:
-    manifest, totals = run.manifest, run.totals
+    manifest, state = run.manifest, run.state
+    totals = state.totals or run.totals
     return (
         manifest.name,
         manifest.version,
         manifest.created_at,
-        run.status,
+        state.status,
         100 * totals.passed / totals.rows if totals.rows else None,
         totals.rows,
         totals.passed,

@@ -15,6 +15,8 @@ from orceval_nb.store.files import read_json, write_json
 RunStatus = Literal["running", "done", "stopped", "interrupted"]
 Purpose = Literal["evaluation", "study", "confirm", "forecast", "repeat"]
 
+_OVERRIDES = tuple(Overrides.model_fields)
+
 
 class Selection(Struct, frozen=True):
     """Which cases were asked for, as arguments of `Workspace.evaluate`."""
@@ -148,12 +150,13 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
     write_json(path, fields | overrides.model_dump())
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path | str) -> Manifest:
     """Read what `write_manifest` wrote."""
     fields = read_json(path, dict[str, Json])
     try:
-        overrides = Overrides(**{name: fields[name] for name in Overrides.model_fields if name in fields})
-        return structs.replace(convert(fields, Manifest), overrides=overrides)
+        manifest = convert(fields, Manifest)
+        given = {name: fields[name] for name in _OVERRIDES if fields.get(name) is not None}
+        return structs.replace(manifest, overrides=Overrides(**given)) if given else manifest
     except (ValidationError, Error) as fault:
         raise Damaged(path, fault) from None
 

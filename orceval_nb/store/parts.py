@@ -5,6 +5,7 @@ replaces those inside its range the moment that it appears, so a crash never dou
 """
 
 import contextlib
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -28,21 +29,23 @@ class Part(NamedTuple):
     """None in a part that 0.1.0 wrote."""
 
 
+def _names_in(folder: Path) -> list[re.Match[str]]:
+    return [name for name in map(_NAME.fullmatch, os.listdir(folder)) if name]  # noqa: PTH208
+
+
 def _all_in(folder: Path) -> list[Part]:
-    names = ((_NAME.fullmatch(path.name), path) for path in folder.iterdir())
-    parts = [Part(int(name[1]), int(name[2]), path, name[3]) for name, path in names if name]
+    parts = [Part(int(name[1]), int(name[2]), folder / name[0], name[3]) for name in _names_in(folder)]
     return sorted(parts, key=lambda part: (part.first, -part.last))
 
 
 def refuse_mixed(folder: Path, run_id: str) -> None:
     """Refuse a folder with the rows of two runs, as when git merges two that took the same number."""
-    found = _all_in(folder)
-    ranges = [(part.first, part.last) for part in found]
-    if any(part.run_id not in (None, run_id) for part in found) or len(set(ranges)) < len(ranges):
+    names = _names_in(folder)
+    if len({name.group(1, 2) for name in names if name[3] in (None, run_id)}) < len(names):
         raise Damaged(
             folder,
             f"it holds the rows of two runs, as after a merge of two copies of the workspace. Its manifest "
-            f"is that of run {run_id}, and its tables are {listed(part.path.name for part in found)}",
+            f"is that of run {run_id}, and its tables are {listed(sorted(name[0] for name in names))}",
         )
 
 

@@ -23,7 +23,7 @@ def move(evaluation: Path, name: str, new_name: str) -> None:
         evaluation.rename(evaluation.with_name(slug(new_name)))
 
 
-def as_named_now(manifest: Manifest, evaluation: Path, names: list[str]) -> Manifest:
-    """A manifest with the name that its evaluation has now, among its `names`."""
-    name = next((each for each in names if slug(each) == evaluation.name), None)
+def as_named_now(manifest: Manifest, run: Path, names: list[str]) -> Manifest:
+    """The manifest of the run in a folder, with the name that its evaluation has now, among its `names`."""
+    name = next((each for each in names if slug(each) == run.parent.name), None)
     return manifest if name is None else structs.replace(manifest, name=name)

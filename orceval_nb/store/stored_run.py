@@ -1,6 +1,7 @@
 """A run as it stands on disk, read while another process may be adding to it."""
 
 import functools
+import os
 import warnings
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
@@ -40,18 +41,18 @@ def versions_in(folder: Path) -> list[int]:
 def runs_in(folder: Path, case_tables: CaseTables) -> Iterator["StoredRun"]:
     """The runs of an evaluation, oldest first. A damaged one is named in a warning."""
     names = None
-    for version in versions_in(folder):
+    for version in numbers_in(folder):
         try:
             names = names_of(folder) if names is None else names
             yield StoredRun(folder / str(version), case_tables, names)
         except Damaged as damage:
-            if (folder / str(version) / MANIFEST).exists():  # Or else it has just been deleted.
+            if (folder / str(version) / MANIFEST).exists():  # Or else it was deleted, or is being made.
                 warnings.warn(str(damage), stacklevel=3)
 
 
-def _stamp_of(file: Path) -> tuple[int, int] | None:
+def _stamp_of(file: str) -> tuple[int, int] | None:
     try:
-        found = file.stat()
+        found = os.stat(file)  # noqa: PTH116
     except (FileNotFoundError, NotADirectoryError):
         return None
     return found.st_ino, found.st_mtime_ns
@@ -63,14 +64,22 @@ class StoredRun:
     def __init__(self, folder: Path, case_tables: CaseTables, names: list[str] | None = None) -> None:
         names = names_of(folder.parent) if names is None else names
         self.folder = folder
-        self._stamp = _stamp_of(folder / MANIFEST)
-        self.manifest = as_named_now(read_manifest(folder / MANIFEST), folder.parent, names)
+        self._stamp = _stamp_of(self._file(MANIFEST))
+        self.manifest = as_named_now(read_manifest(self._file(MANIFEST)), folder, names)
         parts.refuse_mixed(folder, self.manifest.id)
-        self.lease = Lease(folder)
         self._case_tables = case_tables
-        self._is_renamed = bool(names)
+        self.is_renamed = bool(names)
         self._done: State | None = None
         self._last_case: Case | None = None
+
+    def _file(self, name: str) -> str:
+        """A file's path as text. Making a Path of each shows in the time of a long list of runs."""
+        return f"{self.folder}{os.sep}{name}"
+
+    @property
+    def lease(self) -> Lease:
+        """The lock that its writer holds."""
+        return Lease(self.folder)
 
     @property
     def label(self) -> str:
@@ -110,7 +119,7 @@ class StoredRun:
     @property
     def exists(self) -> bool:
         """Whether it is still here, neither deleted nor renamed."""
-        stamp = _stamp_of(self.folder / MANIFEST)
+        stamp = _stamp_of(self._file(MANIFEST))
         # A rename frees the name, so another run may have this folder now.
         if stamp not in (None, self._stamp) and read_manifest(self.folder / MANIFEST).id == self.manifest.id:
             self._stamp = stamp
@@ -149,7 +158,7 @@ class StoredRun:
     @property
     def mixed(self) -> str | None:
         """Which code changed while it ran, if any did. Such a run is never done."""
-        return read_json(self.folder / _MIXED, str) if (self.folder / _MIXED).exists() else None
+        return read_json(self.folder / _MIXED, str) if _stamp_of(self._file(_MIXED)) else None
 
     def note_mixed(self, reason: str) -> None:
         """Record for good that its code changed while it ran."""
@@ -171,7 +180,7 @@ class StoredRun:
 
     def _read_state(self) -> State:
         try:
-            return read_json(self.folder / STATE, State, with_keys=False)
+            return read_json(self._file(STATE), State, with_keys=False)
         except Damaged:
             # Its lock and its rows tell the rest.
             return State("running", f"Its {STATE} was lost.", None, self.manifest.budget_usd)
@@ -208,7 +217,7 @@ class StoredRun:
         """The rows saved so far, in no promised order."""
         return (
             self._scan().with_columns(evaluation=pl.lit(self.manifest.name))
-            if self._is_renamed
+            if self.is_renamed
             else self._scan()
         )
 
