@@ -1,8 +1,9 @@
 """Tables as CSV and XLSX, in which text is never a formula."""
 
+import functools
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -71,7 +72,6 @@ def write_xlsx(summary: Iterable[SummaryLine], sheets: Mapping[str, pl.DataFrame
 
 def _add_sheet(book: Any, name: str) -> Any:
     sheet = book.add_worksheet(name)
-    sheet.add_write_handler(str, _write_text)
     sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
     sheet.set_margins(left=0.5, right=0.5, top=0.5, bottom=0.7)
     sheet.set_footer("&L&A&RPage &P of &N")
@@ -91,8 +91,8 @@ def _write_summary(book: Any, lines: Iterable[SummaryLine]) -> None:
         scale = _FONT_SIZE / size * (1 if line.style == "text" else _BOLD)
         needed = max(_lines(line.label, _LABEL_WIDTH * scale * _BOLD), _lines(line.text, _TEXT_WIDTH * scale))
         sheet.set_row(place, _height(needed, size))
-        sheet.write(place, 0, line.label, book.add_format(style | {"bold": True}))
-        sheet.write(place, 1, line.text, book.add_format(style))
+        _write_text(sheet, place, 0, line.label, book.add_format(style | {"bold": True}))
+        _write_text(sheet, place, 1, line.text, book.add_format(style))
 
 
 def _write_table(book: Any, name: str, table: pl.DataFrame) -> None:
@@ -106,14 +106,17 @@ def _write_table(book: Any, name: str, table: pl.DataFrame) -> None:
         style = _CELL | side | {"num_format": number_format(column)}
         is_empty = len(column) == column.null_count() > 0
         sheet.set_column(place, place, width, book.add_format(style), {"hidden": is_empty})
-        sheet.write(0, place, heading(column.name), book.add_format(_CELL | _STYLES["heading"] | side))
+        _write_text(sheet, 0, place, heading(column.name), book.add_format(_CELL | _STYLES["heading"] | side))
         printed_width += 0 if is_empty else width
+    writers = [_writer(sheet, column) for column in table]
     for line, (values, needed) in enumerate(
         zip(table.iter_rows(), _row_lines(table, widths), strict=True), start=1
     ):
         if needed > 1:
             sheet.set_row(line, _height(needed))
-        sheet.write_row(line, 0, values)
+        for place, value in enumerate(values):
+            if value is not None:
+                writers[place](line, place, value)
     sheet.freeze_panes(1, 1)
     sheet.autofilter(0, 0, len(table), table.width - 1)
     sheet.set_landscape()
@@ -121,6 +124,17 @@ def _write_table(book: Any, name: str, table: pl.DataFrame) -> None:
     sheet.fit_to_pages(math.ceil(printed_width / _PAGE_WIDTH), 0)
     sheet.repeat_rows(0)
     sheet.repeat_columns(0)
+
+
+def _writer(sheet: Any, column: pl.Series) -> Callable[[int, int, Any], object]:
+    """The most direct way to write a column's cells, of which a report can have millions."""
+    write: Callable[[int, int, Any], object] = (
+        sheet.write_number if column.dtype.is_numeric() else sheet.write
+    )
+    if column.dtype == pl.String:
+        needs_care = (column.str.len_bytes() > _MOST_UNITS) | column.str.starts_with("<r>")
+        write = functools.partial(_write_text, sheet) if needs_care.any() else sheet.write_string
+    return write
 
 
 def _width(column: pl.Series) -> int:
