@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 import polars as pl
 
 from orceval_nb.analysis.compare.comparison import Comparison
-from orceval_nb.analysis.compare.matching import COMPARED, rate
+from orceval_nb.analysis.compare.matching import matched
 from orceval_nb.analysis.compare.scores import ScoreChanges
 from orceval_nb.analysis.stats.inference import fisher_p
 
@@ -64,14 +64,7 @@ class PooledComparison(Comparison):
 
     @cached_property
     def _matched(self) -> pl.DataFrame:
-        counts = self._pool.select("case_id", pl.col("passed", "errors", "unknown", "repeats").cast(pl.Int32))
-        table = Comparison(self.candidate, self.baseline)._matched.update(counts, on="case_id")
-        gain = rate("") - rate("baseline_")
-        moved = pl.when(gain < 0).then(pl.lit("regressed")).when(gain > 0).then(pl.lit("improved"))
-        change = moved.otherwise(pl.lit("unchanged")).cast(table["change"].dtype)
-        return table.with_columns(
-            change=pl.when(pl.col("change").is_in(COMPARED)).then(change).otherwise("change")
-        )
+        return matched(self.candidate, self.baseline, self._pool.lazy())
 
     def flaky(self, baseline_pool: pl.DataFrame) -> list[str]:
         """The regressed cases that confirmations have cleared. A critical case is never one."""

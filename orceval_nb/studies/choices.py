@@ -9,6 +9,7 @@ import polars as pl
 
 from orceval_nb.analysis.compare.comparison import Comparison
 from orceval_nb.analysis.compare.matching import COMPARED, matched, possible_rate
+from orceval_nb.analysis.counts import case_counts
 from orceval_nb.analysis.critical import retried_failures
 from orceval_nb.analysis.summary import Summary, case_table, summarize
 from orceval_nb.core.values import ABSENT, Json, clip, dumps
@@ -28,7 +29,10 @@ _LONGEST_VALUE: Final = 28
 
 
 class ChoiceComparison(Comparison):
-    """A comparison in which a retry undoes none of the candidate's own failures, as at a gate."""
+    """A comparison in which a retry undoes none of the candidate's own failures.
+
+    Such a row fails. A gate adds each try to its pool instead, but choices need as many rows as each other.
+    """
 
     @cached_property
     def _matched(self) -> pl.DataFrame:
@@ -36,7 +40,7 @@ class ChoiceComparison(Comparison):
             return matched(self.candidate, self.baseline)
         failures = retried.lazy().select("case_id", "repeat", status=pl.lit("fail"))
         rows = self.candidate.scan().update(failures, on=["case_id", "repeat"])
-        return matched(self.candidate, self.baseline, rows)
+        return matched(self.candidate, self.baseline, case_counts(self.candidate, "case_id", rows=rows))
 
 
 class OnCases(ChoiceComparison):

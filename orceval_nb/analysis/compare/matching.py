@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING, Final
 
 import polars as pl
+import polars.selectors as cs
 
 from orceval_nb.analysis.counts import COUNTED, case_counts, planned_ids
 from orceval_nb.analysis.repeats import repeat_rank
@@ -24,16 +25,18 @@ _COUNTS: Final = (*COUNTED, "unknown", "repeats")
 _SHOWN_COUNTS: Final = ("baseline_passed", "baseline_repeats", "passed", "repeats")
 
 
-def matched(candidate: "StoredRun", baseline: "StoredRun", rows: pl.LazyFrame | None = None) -> pl.DataFrame:
+def matched(
+    candidate: "StoredRun", baseline: "StoredRun", counts: pl.LazyFrame | None = None
+) -> pl.DataFrame:
     """One record a case, in no order: case_id, change, and each side's position and counts.
 
     The counts are passed, failed, errors, unknown, unchecked, repeats (finished) and unfinished; they are
     null on a side that lacks the case. `edited_input`, `edited_checks` and the like say how a test changed.
-    `rows` stand in for the candidate's own.
+    `counts`, by case_id, stand in for the candidate's own, where failures outside its rows count too.
     """
     same_cases = candidate.manifest.cases_key == baseline.manifest.cases_key
     parts = ("checks",) if same_cases else _PARTS
-    sides = [_side(candidate, parts, rows), _side(baseline, parts)]
+    sides = [_side(candidate, parts, counts), _side(baseline, parts)]
     if any(
         is_shallow(run.manifest.evaluators) or not run.manifest.follows_reads for run in (candidate, baseline)
     ):
@@ -66,9 +69,13 @@ def _with_shallow_checks(side: pl.LazyFrame, run: "StoredRun") -> pl.LazyFrame:
     return side.with_columns(checks_hash=pl.col("case_id").replace_strict(hashes, return_dtype=pl.String))
 
 
-def _side(run: "StoredRun", parts: tuple[str, ...], rows: pl.LazyFrame | None = None) -> pl.LazyFrame:
-    rows = run.scan() if rows is None else rows
+def _side(run: "StoredRun", parts: tuple[str, ...], counts: pl.LazyFrame | None = None) -> pl.LazyFrame:
+    rows = run.scan()
     cases = case_counts(run, "case_id", *(f"{part}_hash" for part in parts), rows=rows)
+    if counts is not None:
+        cases = cases.update(
+            counts.select("case_id", cs.by_name(_COUNTS, require_all=False).cast(pl.Int32)), on="case_id"
+        )
     if rows.select(pl.len()).collect().item() >= run.manifest.planned:
         return cases.with_columns(unfinished=pl.lit(0, pl.Int32))
     schema = {"case_id": pl.String, "position": pl.Int64}
