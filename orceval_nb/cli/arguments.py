@@ -227,7 +227,7 @@ def _gate(command: ArgumentParser) -> None:
     command.add_argument("environment", metavar="ENVIRONMENT", help="such as staging or prod")
     command.add_argument("--promote", action="store_true", help="promote the version if it passes")
     command.add_argument(
-        "--reason", metavar="TEXT", help="why critical or regressed cases were disabled, deleted or edited"
+        "--reason", metavar="TEXT", help="why cases were weakened, or changed surroundings do not matter"
     )
     command.add_argument(
         "--no-confirm",

@@ -43,6 +43,7 @@ class Reading:
     """The fingerprint of a function, class or object as it is now, with its parts and what it cannot see.
 
     `peers` is what the code beside it writes to. `skipped` is the `untracked` of an earlier reading.
+    It keeps the user's `functions` that can run, their `instances`, and the globals that were `named`.
     """
 
     def __init__(self, root: object, peers: Sequence[Written] = (), skipped: Mapping[str, str] = {}) -> None:
@@ -56,13 +57,13 @@ class Reading:
         if self._large_package:  # It may well be a library, which would take minutes.
             self._package = ""
         self._skipped = {name: why for name, why in skipped.items() if why in (IGNORED, STATE)}
-        self._ignored: set[str] = set()
+        self.ignored: set[str] = set()
         self.written = Written(self._is_own)
         for peer in peers:
             self.written.include(peer)
         known = None
         # A write may be found after its data was described.
-        while known != (known := (len(self.written), len(self._ignored))):
+        while known != (known := (len(self.written), len(self.ignored))):
             self._read(root)
         self.fingerprint = fingerprint(self.parts.digests)
 
@@ -75,7 +76,9 @@ class Reading:
         self._next: deque[Callable[[], object]] = deque()
         self._idle: deque[Callable[[], object]] = deque()
         self._methods: list[tuple[type, str, object]] = []
-        self._instances: list[object] = []
+        self.instances: list[object] = []
+        self.functions: list[FunctionType] = []
+        self.named: list[tuple[object, Sequence[str]]] = [(getattr(root, "__self__", root), ())]
         self._keys_known = secrets.known_keys()
         owner = root.__self__ if isinstance(root, MethodType) else root
         self._root_name = "the function" if inspect.isroutine(owner) else "self"
@@ -116,7 +119,7 @@ class Reading:
             for method in called:
                 self._add_method(*method)
         for cls, name, member in running:
-            owners = [cls] if isinstance(member, classmethod) else self._instances
+            owners = [cls] if isinstance(member, classmethod) else self.instances
             for owner in () if name in CONSTRUCTORS or isinstance(member, staticmethod) else owners:
                 if owner is cls or cls in type(owner).__mro__:
                     for fn in functions_in(member):
@@ -155,7 +158,7 @@ class Reading:
         return name if module in (self._home, "__main__", None) else f"{module}.{name}"
 
     def _why_skipped(self, label: str, owner: object, name: str) -> str | None:
-        if self._ignored and any(f".{label}".endswith(f".{each}") for each in self._ignored):
+        if self.ignored and any(f".{label}".endswith(f".{each}") for each in self.ignored):
             return IGNORED
         return self._skipped.get(label) or (STATE if name in self.written.names.get(id(owner), ()) else None)
 
@@ -167,6 +170,7 @@ class Reading:
         if issubclass(type(value), ModuleType) and taken and not why and self._is_own(value):
             self._add_global(vars(value), taken[0], taken[1:])
             return
+        self.named.append((value, taken))
         if (id(namespace), name) in self._seen:
             return
         self._seen[id(namespace), name] = label, namespace
@@ -208,7 +212,7 @@ class Reading:
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         if rules := declared.get(id(value)):
-            self._ignored.update(rules.ignore)
+            self.ignored.update(rules.ignore)
             for path in rules.files:
                 self.parts.add_file(path)
         if (short := short_form(value)) is not None:
@@ -273,7 +277,7 @@ class Reading:
             described["default"] = self._of(value.default_factory, label, depth)
         held, is_whole = library_settings(value, library)
         if library is not cls and not issubclass(cls, enum.Enum):
-            self._instances.append(value)
+            self.instances.append(value)
             # What a library's base class keeps for itself is not the user's.
             mine = class_members(cls, self._is_own).names
             is_plain = library.__module__ in sys.stdlib_module_names
@@ -358,6 +362,7 @@ class Reading:
         mentions = effects_of(fn.__code__).mentions
         if self._running:
             self._mentioned |= mentions
+            self.functions.append(fn)
         if mentions & {"environ", "getenv"}:
             self.untracked["os.environ"] = "read during the call"
         for namespace, (name, *taken) in globals_read(fn, self._package):
@@ -377,5 +382,6 @@ class Reading:
 
     def _add_class(self, cls: type, label: str) -> None:
         members = class_members(cls, self._is_own)
+        self.named += [(base, ()) for base in cls.__bases__]
         self._methods += [(cls, name, member) for name, member in members.methods.items()]
         self.parts.add_value(f"class {label}", self._named(members.values, cls, label, 0))

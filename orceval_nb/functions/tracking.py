@@ -34,6 +34,7 @@ def track(
         @oe.track(files="prompt.txt", ignore=["STARTED_AT", "bot.history"])
         def answer(question): ...
 
+    `ignore` also takes an environment variable, a package or a file that a gate should not hold a run to.
     It holds for all that the code reads, and returns the code itself. `oe.track(answer, ...)` does the same.
     Files add up over the calls for one function, or for the methods of one object.
     """

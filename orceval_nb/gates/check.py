@@ -17,7 +17,6 @@ from orceval_nb.gates.evidence import (
     counted_rows,
     newest_first,
     pooled_counts,
-    rejection_reason,
     rows_on,
 )
 from orceval_nb.gates.gate import (
@@ -32,6 +31,7 @@ from orceval_nb.gates.gate import (
 from orceval_nb.gates.promotions import Promotion, PromotionLog, Version
 from orceval_nb.gates.regression import CountedRows, PooledComparison
 from orceval_nb.gates.scores import fallen_cases, pooled_readings
+from orceval_nb.gates.surroundings import judged_run, pools, surroundings_finding, unchecked
 from orceval_nb.gates.weakening import Weakening, described, weakened_cases
 from orceval_nb.gates.withdrawals import Withdrawal, unexplained, withdrawals
 from orceval_nb.library.datasets import Datasets
@@ -106,10 +106,20 @@ class GateCheck:
             return
         self.evidence[name] = run.manifest.version
         yield Finding(name, "evidence", True, f"{run.label} is the latest complete run.")
-        pool = self._pool(gate, pin, run, self.version, self._settled_at(name, run))
-        yield from findings(gate, run, *pool)
-        if gate.no_regression and self._standing:
-            yield from self._regression(gate, pin, runs, run, pool)
+        self.notes += unchecked(run, self._store.path)
+        if outdated := surroundings_finding(run, self._store.path, self._reason):
+            self.to_run[name] = self.version
+            yield outdated
+        # With `run`, in case it began after the listing.
+        every = {each.manifest.id: each for each in [*self._every_run, run]}.values()
+        for pooled in pools(self._of_version(every, self.version), run):
+            pool = self._pool(gate, pin, run, pooled, self._settled_at(name, run))
+            found = list(findings(gate, run, *pool))
+            if gate.no_regression and self._standing:
+                found += self._regression(gate, pin, runs, run, pool)
+            if not all(finding.passed for finding in found):
+                break
+        yield from found
 
     def _deletions(self, gate: Gate, pin: Pin, current_key: str) -> Iterator[Finding]:
         """Ask for a reason if a run that might have blocked this version was deleted without one."""
@@ -158,14 +168,17 @@ class GateCheck:
         return max((at for at in times if at < run.manifest.created_at), default=None)
 
     def _pool(
-        self, gate: Gate, pin: Pin, run: StoredRun, version: Version, settled_at: datetime | None = None
+        self,
+        gate: Gate,
+        pin: Pin,
+        run: StoredRun,
+        pooled: list[StoredRun],
+        settled_at: datetime | None = None,
     ) -> CountedRows:
-        """A version's counts and scores on the cases of `run`."""
-        # With `run`, in case it began after the listing.
-        runs = {each.manifest.id: each for each in [*self._every_run, run]}.values()
-        rows = rows_on(run.cases(), self._of_version(runs, version), pin)
+        """The counts and scores of a version's runs, on the cases of `run`."""
+        rows = rows_on(run.cases(), pooled, pin)
         counted = counted_rows(rows, run, settled_at, allow_dry=gate.allow_dry)
-        return CountedRows(pooled_counts(counted, run.cases()), pooled_readings(runs, counted, run))
+        return CountedRows(pooled_counts(counted, run.cases()), pooled_readings(pooled, counted, run))
 
     def _runs(self, evaluation: str) -> list[StoredRun]:
         # Opened one by one, because a listing passes over a damaged run, which might be the one that failed.
@@ -190,13 +203,11 @@ class GateCheck:
         return [run for run in self._of_flow(runs) if run.manifest.target_hash == published]
 
     def _latest(self, gate: Gate, pin: Pin, runs: list[StoredRun], current_key: str) -> StoredRun:
-        passed_over: list[str] = []
-        for run in self._of_version(runs, self.version):
-            reason = rejection_reason(run, pin, current_key, allow_dry=gate.allow_dry)
-            if reason is None:
-                self.notes += [f"{line}, so it was passed over." for line in passed_over[:_RUNS_EXPLAINED]]
-                return run
-            passed_over.append(f"{run.label} {reason}")
+        own = self._of_version(runs, self.version)
+        run, passed_over = judged_run(own, pin, current_key, self._store.path, allow_dry=gate.allow_dry)
+        if run:
+            self.notes += [f"{line}, so it was passed over." for line in passed_over[:_RUNS_EXPLAINED]]
+            return run
         if not runs[0].manifest.target:
             passed_over.insert(0, f"{runs[0].label} holds recorded outputs")
         why = f" ({'; '.join(passed_over[:_RUNS_EXPLAINED])})" if passed_over else ""
@@ -251,7 +262,8 @@ class GateCheck:
         if comparison.score_changes.fallen():  # No confirmation of single cases could clear that.
             return regression_finding(gate, comparison)
         regressed = comparison.table.filter(change="regressed")["case_id"].to_list()
-        flaky = comparison.flaky(self._pool(gate, pin, run, there.version).counts) if regressed else []
+        before = self._of_version(self._every_run, there.version)
+        flaky = comparison.flaky(self._pool(gate, pin, run, before).counts) if regressed else []
         outside = self._outside(run, self.version, regressed) + self._outside(
             baseline, there.version, regressed
         )

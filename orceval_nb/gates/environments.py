@@ -141,7 +141,8 @@ class Gates:
         """Whether a version passes an environment's gates, and why. It promotes nothing.
 
         `version` is a published flow's number, or an existing workflow's deployment version. `reason`
-        says why critical or regressed cases were disabled, deleted or edited.
+        says why critical or regressed cases were disabled, deleted or edited, or why a changed package,
+        variable or file does not matter.
         """
         name = flow_name(flow)
         if reason is not None:

@@ -37,7 +37,8 @@ class GatedFlows(Flows):
     ) -> Promotion:
         """Put a version in an environment. Raises `oe.Error`, with the reasons, unless its gates pass.
 
-        `reason` says why critical or regressed cases were disabled, deleted or edited. It waives no more.
+        `reason` says why critical or regressed cases were disabled, deleted or edited, or why a changed
+        package, variable or file does not matter. It waives no more.
         `force="the reason"` promotes it all the same, and logs that reason with what was not met.
         With `checked`, an earlier result of `gates.check`, it is refused if that no longer holds.
         """

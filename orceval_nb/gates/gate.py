@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 UNWEAKENED = "unweakened cases"
 KEPT_RUNS = "no deleted evidence"
+SAME_SURROUNDINGS = "same surroundings"
 
 
 class Gate(Model):
@@ -120,9 +121,9 @@ class GateResult:
 
     @property
     def needs_only_reason(self) -> bool:
-        """Whether all that blocks it is a weakened case or a deleted run, which `reason=` answers."""
+        """Whether `reason=` answers all that blocks it: a weakened case, a deleted run, new surroundings."""
         unmet = {finding.requirement for finding in self.findings if not finding.passed}
-        return bool(unmet) and unmet <= {UNWEAKENED, KEPT_RUNS}
+        return bool(unmet) and unmet <= {UNWEAKENED, KEPT_RUNS, SAME_SURROUNDINGS}
 
     def covers(self, later: "GateResult") -> bool:
         """Whether a later check is of the same version, runs and cases, and finds nothing else unmet."""

@@ -27,6 +27,7 @@ from orceval_nb.running.stopping import EarlyStopper
 from orceval_nb.running.swaps import Made, SwapCheck
 from orceval_nb.store import Row, RunWriter, StoredRun
 from orceval_nb.store.manifest import Load, RunStatus
+from orceval_nb.store.surroundings import note_drift
 
 _SAVE_EVERY_SECONDS = 0.5
 _SHARE_FOR_CHECKS = 0.02
@@ -153,6 +154,8 @@ class RunJob(Job):
                 )
                 self.run.note_mixed(reason)
                 raise CodeChanged(f"{self.run.label}: {reason}") from None
+            if self._executor and self.run.manifest.surroundings.values:
+                await asyncio.to_thread(note_drift, self.run)
         except Exception as fault:
             self._break(fault)
         self._next_check = began + (time.monotonic() - began) / _SHARE_FOR_CHECKS

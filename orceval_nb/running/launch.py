@@ -12,6 +12,7 @@ from msgspec import structs
 from orceval_nb.core import background
 from orceval_nb.core.attachments import FileRef
 from orceval_nb.core.wording import counted
+from orceval_nb.functions.surroundings import Surroundings
 from orceval_nb.running.accounts import Account
 from orceval_nb.running.context import Context, Job
 from orceval_nb.running.executing import RowExecutor
@@ -85,7 +86,8 @@ def start_across(
             if plan.stored:
                 run, writer = plan.stored, context.store.reopen_run(plan.stored, manifest.budget_usd)
             else:
-                run, writer = context.store.create_run(manifest, plan.outputs())
+                begun = _with_surroundings(manifest, plan.target, executor, context)
+                run, writer = context.store.create_run(begun, plan.outputs())
             undo.callback(writer.close, "stopped", "It did not start.")
             executing = None
             if plan.target and executor:
@@ -111,6 +113,16 @@ def _on_ledger(plan: Plan, pool: Pool) -> Manifest:
     manifest = plan.manifest
     ledger = manifest.ledger if plan.stored or manifest.retried else pool.ledger.name
     return structs.replace(manifest, ledger=ledger, budget_usd=pool.ledger.budget_of(first_id(manifest)))
+
+
+def _with_surroundings(
+    manifest: Manifest, target: Target | None, executor: Executor | None, context: Context
+) -> Manifest:
+    """A new run's manifest with what its rows will find here. One that keeps earlier rows keeps theirs."""
+    if executor is None or manifest.parent is not None:
+        return manifest
+    found = Surroundings.of(target, context.store.path)
+    return structs.replace(manifest, surroundings=found)
 
 
 def _stop_at_exit() -> None:

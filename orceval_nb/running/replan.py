@@ -35,6 +35,7 @@ from orceval_nb.running.writes import WriteRecord, first_id
 from orceval_nb.store import StoredRun
 from orceval_nb.store.manifest import Purpose, Selection
 from orceval_nb.store.outputs import read_outputs
+from orceval_nb.store.surroundings import surroundings_of
 from orceval_nb.targets import Target, as_target, target_from_spec
 from orceval_nb.targets.conversation import Chat
 from orceval_nb.targets.identity import played_as, with_identity_of
@@ -306,6 +307,7 @@ def plan_regrade(
         **identity(),
         **changes,
         kind="regraded",
+        surroundings=surroundings_of(run),
         parent=run.manifest.version,
         retried=False,
         evaluators=[evaluator.spec() for evaluator in checks],
@@ -348,6 +350,7 @@ def plan_retry(context: Context, run: StoredRun, *, outcome_unknown: bool, warn:
         **identity(),
         parent=run.manifest.version,
         retried=True,
+        surroundings=surroundings_of(run),
         retry_of=first_id(run.manifest),
         repeats_writes=outcome_unknown,
         reuse=False,

@@ -10,6 +10,7 @@ from orceval_nb.core.chat import simulation_in
 from orceval_nb.core.errors import Damaged, Error
 from orceval_nb.core.overrides import Overrides
 from orceval_nb.core.values import Json
+from orceval_nb.functions.surroundings import Surroundings
 from orceval_nb.store.files import read_json, write_json
 
 RunStatus = Literal["running", "done", "stopped", "interrupted"]
@@ -95,6 +96,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """The fingerprint before overrides."""
     follows_reads: bool = False
     """False in runs of release 0.1.0, whose fingerprints saw no helper or global."""
+    surroundings: Surroundings = Surroundings({})
+    """As its first row found them. Empty if its rows ran elsewhere."""
     dataset: str | None
     dataset_version: int | None
     cases_key: str

@@ -16,7 +16,7 @@ class Script:
         folder = str(self.folder)
 
         def shout(input, steps):
-            script = Path(folder, f"{name}-{input}.json")
+            script = Path(folder, f"{name}-{input}.steer")
             letters = json.loads(script.read_text()) if script.exists() else "p"
             # An append is atomic, so rows in flight together each get a turn of their own.
             with script.with_suffix(".turns").open("ab", buffering=0) as turns:
@@ -30,5 +30,5 @@ class Script:
 
     def set(self, name, **inputs):
         for input, letters in inputs.items():
-            (self.folder / f"{name}-{input}.json").write_text(json.dumps(letters))
+            (self.folder / f"{name}-{input}.steer").write_text(json.dumps(letters))
             (self.folder / f"{name}-{input}.turns").unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from typing import Final
 
 from orceval_nb.core.spelling import plainly
 from orceval_nb.core.values import clip
-from orceval_nb.gates.gate import KEPT_RUNS, UNWEAKENED, Finding, GateResult
+from orceval_nb.gates.gate import KEPT_RUNS, SAME_SURROUNDINGS, UNWEAKENED, Finding, GateResult
 from orceval_nb.views.blocks import Banner, Pill
 
 from ..kit.clickable import Column, SelectTable, action
@@ -70,7 +70,7 @@ class Findings(Stack):
         if finding.requirement in (UNWEAKENED, KEPT_RUNS):
             return WayOn("Give a reason", self._ask_for_reason)
         if (
-            finding.requirement in ("evidence", "no regression")
+            finding.requirement in ("evidence", "no regression", SAME_SURROUNDINGS)
             and name in result.to_run
             and not finding.passed
         ):

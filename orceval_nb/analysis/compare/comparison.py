@@ -24,6 +24,8 @@ from orceval_nb.analysis.stats.paired_test import Differences
 from orceval_nb.analysis.stats.sequential import FINAL_SHARE, FixedTest, Look, Tested, tested_at
 from orceval_nb.core.frames import AsPandas
 from orceval_nb.core.wording import counted, figure, p_text
+from orceval_nb.functions.surroundings import as_list
+from orceval_nb.store.surroundings import surroundings_of
 
 Rates = tuple[NDArray[np.float64], NDArray[np.float64]]
 
@@ -266,6 +268,8 @@ class Comparison(Headline):
     def _ending(self) -> str:
         left_out = [f"{self.counts[key]:,} {words}" for key, words in _LEFT_OUT.items() if self.counts[key]]
         ending = f" Cases left out: {', '.join(left_out)}." if left_out else ""
+        if changes := as_list(surroundings_of(self.baseline).changes(surroundings_of(self.candidate))):
+            ending += f" Their surroundings differ: {changes}."
         return ending + in_words(self.outside_changes) + _LOOKS[self.look]
 
     def _how_to_settle(self) -> str:

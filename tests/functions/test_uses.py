@@ -1,0 +1,117 @@
+import importlib.metadata
+import importlib.util
+import json
+import re
+import sys
+
+import pytest
+
+from orceval_nb.functions import Function
+from orceval_nb.functions.surroundings import Surroundings
+
+FILES = ["prompt.txt", "prompts/en.md", "prompts/fr.md", "state.json", "cache.json", "model.bin"]
+HEAD = "import json, os\nfrom pathlib import Path\nimport orceval_nb as oe\nHERE = Path(__file__).parent\n"
+
+
+@pytest.fixture
+def taken(tmp_path, monkeypatch):
+    """The surroundings of the `f` that a text defines."""
+    (tmp_path / "prompts").mkdir()
+    for name in FILES:
+        (tmp_path / name).write_text("{}")
+    (tmp_path / "large.txt").write_text("." * 1_000_001)
+    monkeypatch.chdir(tmp_path)
+
+    def taken(text):
+        (file := tmp_path / "surrounded.py").write_text(f"{HEAD}{text}\n")
+        spec = importlib.util.spec_from_file_location("surrounded", file)
+        monkeypatch.setitem(sys.modules, "surrounded", module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        return Surroundings.of(Function.of(module.f), tmp_path)
+
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (
+            "def f(x): return os.getenv('A'), os.environ['B'], os.environ.get('c'), 'D' in os.environ",
+            "A B D c",
+        ),
+        ("from os import environ, getenv\ndef f(x): return getenv('A'), environ['B']", "A B"),
+        ("def f(x):\n import os\n env = os.environ\n return env.get('A')", "A"),
+        ("NAME = 'A'\ndef f(x): return os.getenv(NAME), os.getenv(x), {}.get('B')", "A"),
+        (
+            "def env(name): return os.getenv(f'APP_{name}')\ndef f(x): return env('A'), env(name='B')",
+            "APP_A APP_B",
+        ),
+        ("def f(x): return [os.getenv(name) for name in ('A', 'B')]", "A B"),
+        (
+            "def f(x): return [os.getenv(n) for n in ('MAX_TOKENS', 'SHOP_KEY', 'DB_PASS', 'HOME')]",
+            "MAX_TOKENS",
+        ),
+        ("def f(x):\n os.environ['A'] = x\n return os.environ['A']", ""),
+        ("@oe.track(ignore='A')\ndef f(x): return os.getenv('A'), os.getenv('B')", "B"),
+        ("A = os.getenv('A')\ndef unused(): return os.getenv('B')\ndef f(x): return A", ""),
+        ('exec(\'def f(x): return os.getenv("A", "b")\')', "A"),
+    ],
+)
+def test_variables_are_those_that_a_call_reads_and_no_secret(taken, text, names):
+    assert list(taken(text).values) == [f"variable {name}" for name in names.split()]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("def f(x): return open('prompt.txt', encoding='utf-8').read()", "prompt.txt"),
+        ("def f(x): return (HERE / 'prompts' / 'en.md').read_text()", "prompts/en.md"),
+        ("def f(x): return open(os.path.join(os.path.dirname(__file__), 'prompt.txt'))", "prompt.txt"),
+        ("def f(x): return Path(__file__).resolve().with_name('prompt.txt').open()", "prompt.txt"),
+        ("def get(name): return open(f'prompts/{name}.md')\ndef f(x): return get('fr')", "prompts/fr.md"),
+        ("def f(x): return open(f'prompts/{x}.md')", "prompts/en.md prompts/fr.md"),
+        ("def f(x): return [p.read_text() for p in HERE.glob('*/*.md')]", "prompts/en.md prompts/fr.md"),
+        ("P = {'a': 'prompt.txt', 'b': 'state.json'}\ndef f(x): return open(P['a'])", "prompt.txt"),
+        (
+            "class Bot:\n def __init__(self, p): self.p = p\n def ask(self, x): return self.p.read_text()\n"
+            "f = Bot(HERE / 'prompt.txt').ask",
+            "prompt.txt",
+        ),
+        ("def f(x): return open(x), open(HERE / x), open(f'{x}.txt'), print('prompt.txt')", ""),
+        ("def f(x): return open('cache.json'), open('model.bin'), open('large.txt'), open('none.txt')", ""),
+        (
+            "def put(p): json.dump(1, open(p, 'w'))\ndef f(x): return open('state.json'), put('state.json')",
+            "",
+        ),
+        ("S = HERE / 'state.json'\ndef f(x): S.write_text(S.read_text())", ""),
+        ("@oe.track(ignore='prompt.txt')\ndef f(x): return open('prompt.txt')", ""),
+    ],
+)
+def test_files_are_the_small_texts_that_a_call_reads_and_does_not_write(taken, text, names):
+    assert list(taken(text).values) == [f"file {name}" for name in names.split()]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("import polars as pl, numpy\ndef f(x): return pl.Series(x), json.dumps(x), oe.Case", "polars"),
+        ("def f(x):\n from google.protobuf import message", "protobuf"),
+        ("from yaml import safe_load\ndef f(x): return safe_load(x)", "PyYAML"),
+        ("from pydantic import BaseModel\nclass A(BaseModel): n: int\ndef f(x): return A(n=x)", "pydantic"),
+        ("import httpx\nurl = httpx.URL('/a')\n@oe.track(ignore='httpx')\ndef f(x): return url", ""),
+    ],
+)
+def test_packages_are_those_that_the_code_itself_uses(taken, text, names):
+    assert taken(text).values == {f"package {n}": importlib.metadata.version(n) for n in names.split()}
+
+
+def test_no_value_is_stored_and_a_new_password_or_line_ending_is_no_change(taken, monkeypatch, tmp_path):
+    monkeypatch.setenv("DB", "postgres://app:one@orders/db")
+    (tmp_path / "prompt.txt").write_bytes(b"Be brief\n")
+    was = taken("def f(x): return os.getenv('DB'), open('prompt.txt')")
+    assert not {"orders", "brief"} & set(re.findall(r"\w+", json.dumps(was.values)))
+    monkeypatch.setenv("DB", "postgres://app:two@orders/db")
+    (tmp_path / "prompt.txt").write_bytes(b"Be brief\r\n")
+    assert was.changes(was.now(tmp_path)) == []
+    monkeypatch.setenv("DB", "postgres://app:two@other/db")
+    assert was.changes(was.now(tmp_path)) == ["the variable DB"]
