@@ -117,11 +117,11 @@ class Evaluator(Model):
 
     def _settings(self) -> dict[str, Json]:
         """The settings that differ from their defaults, as JSON."""
+        is_custom = self._is_custom()  # A user can edit the defaults of their own class, so those are kept.
         return {
-            name: to_json(_storable(getattr(self, name)), f"The setting {name} of {type(self).__name__}")
+            name: to_json(_storable(value), f"The setting {name} of {type(self).__name__}")
             for name, default in _defaults(type(self)).items()
-            # A user can edit the defaults of their own class, so those are kept.
-            if getattr(self, name) != default or (name not in _COMMON and self._is_custom())
+            if (value := getattr(self, name)) != default or (is_custom and name not in _COMMON)
         }
 
     def _shown_settings(self) -> dict[str, Json]:
@@ -173,8 +173,8 @@ class Evaluator(Model):
 
     def wants(self) -> dict[str, bool]:
         """The parameters of `compare`, and whether each is required."""
-        parameters = inspect.signature(self.compare).parameters
-        return {name: parameter.default is parameter.empty for name, parameter in parameters.items()}
+        # A notebook can reload a user's method in place, so only ours are read once.
+        return _wanted_by(self.compare) if self._is_custom() else dict(_built_in_wants(type(self)))
 
     def grades_output(self) -> bool:
         """Whether the value that it looks at is graded as an answer, not as a report of calls or usage."""
@@ -295,6 +295,15 @@ class Evaluator(Model):
 @cache
 def _defaults(kind: type[Evaluator]) -> dict[str, Any]:
     return {name: field.get_default(call_default_factory=True) for name, field in kind.model_fields.items()}
+
+
+def _wanted_by(compare: Callable[..., Outcome]) -> dict[str, bool]:
+    return {name: each.default is each.empty for name, each in inspect.signature(compare).parameters.items()}
+
+
+@cache
+def _built_in_wants(kind: type[Evaluator]) -> dict[str, bool]:
+    return {name: is_required for name, is_required in _wanted_by(kind.compare).items() if name != "self"}
 
 
 def _storable(setting: object) -> object:

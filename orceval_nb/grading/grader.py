@@ -1,6 +1,7 @@
 """From what an execution did to a row's grade. Executed, recorded and regraded rows all come this way."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -100,14 +101,13 @@ class Grader:
     def described(self, cases: Sequence[Case]) -> list[str]:
         """What is checked, in words, with the checks that nobody had to ask for."""
         used = self._used(cases)
-        lines = []
-        for each, count in used.items():
+        lines, most = [], len(self._evaluators) + 10
+        for each, count in itertools.islice(used.items(), most):
             note = ", by default" if each is _EQUALS or each is _CALLS else ""
             note += f", on {count:,} of {len(cases):,} cases" if count < len(cases) else ""
             lines.append(each.describe() + note)
-        most = len(self._evaluators) + 10
-        if len(lines) > most:
-            lines[most:] = [f"{len(lines) - most:,} more metrics of single cases"]
+        if len(used) > most:
+            lines.append(f"{len(used) - most:,} more metrics of single cases")
         return lines
 
     def checks_hash(self, case: Case) -> str:

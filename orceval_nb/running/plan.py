@@ -20,6 +20,7 @@ from orceval_nb.core.values import Json, fingerprint
 from orceval_nb.core.verdict import Grade
 from orceval_nb.evaluators import Evaluator, as_evaluator
 from orceval_nb.functions import CodeChanged, versions
+from orceval_nb.functions.definition import Definition
 from orceval_nb.grading.grader import Grader
 from orceval_nb.library.datasets import Dataset
 from orceval_nb.running.accounts import require_prices
@@ -107,7 +108,7 @@ class Plan:
         """Refuse, by name, code that is no longer what the manifest says."""
         versions.verify([self.target, self.originals.evaluators])
         try:
-            versions.verify(self._metrics, beside=self.target)
+            versions.verify(self._code_in_metrics, beside=self.target)
         except CodeChanged as edit:
             raise CodeChanged(
                 f"{edit.what}, and a case has it as a metric. Put the earlier code back, or make the "
@@ -116,8 +117,8 @@ class Plan:
             ) from None
 
     @functools.cached_property
-    def _metrics(self) -> list[Evaluator]:
-        return list({metric for case in self.cases for metric in case.metrics})
+    def _code_in_metrics(self) -> list[Definition]:
+        return list(versions.definitions(list({metric for case in self.cases for metric in case.metrics})))
 
     def models(self) -> set[str]:
         """The models that its target and evaluators name. Their code may call others."""
