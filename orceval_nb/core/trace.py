@@ -174,6 +174,8 @@ class Trace(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def stand_ins(self) -> int:
         """The answers that came from a recording or a sample."""
+        if not (self.tool_calls or self.steps):
+            return 0
         calls = sum(call.get("answered_by", "tool") != "tool" for call in self.tool_calls or ())
         # A workflow's tool is both a call and a step, but its model's activity is only a step.
         return max(calls, sum(step.answered_by is not None for step in self.steps))

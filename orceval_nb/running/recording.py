@@ -54,7 +54,7 @@ def plan_recording(
         if case_id not in inputs:
             raise not_found(f"Output {number}: the dataset", "case", case_id, map(str, inputs))
         try:
-            repeat = _count(record, "repeat", least=1) or 1
+            repeat = (_count(record, "repeat", least=1) if "repeat" in record else None) or 1
             if repeat in traces.setdefault(case_id, {}):
                 raise Error(
                     f"the case has two outputs for repeat {repeat}. Number them in a 'repeat' column."

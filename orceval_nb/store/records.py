@@ -74,7 +74,7 @@ class CallRecord(Struct, kw_only=True, gc=False):
     duration_ms: float | None
 
 
-class RowRecord(Struct, kw_only=True, gc=False, omit_defaults=True):
+class RowRecord(Struct, gc=False, omit_defaults=True):
     """One row. A value that is not text is stored as JSON, with its `_is_json` column set."""
 
     case_id: str

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from orceval_nb.cases.case import Case
 from orceval_nb.core.chat import SIMULATED_USER
 from orceval_nb.core.secrets import scrub
 from orceval_nb.core.trace import ModelCall, StepTrace, ToolCall, Trace, Usage
-from orceval_nb.core.values import ABSENT, Json, dumps, fingerprint, loads
+from orceval_nb.core.values import ABSENT, Json, dumps, encode, fingerprint, loads
 from orceval_nb.core.verdict import Grade, Verdict
 from orceval_nb.store.model_calls import calls_of, records_of
 from orceval_nb.store.records import CallRecord, RowRecord, ScoreRecord, StepRecord, VerdictRecord
@@ -47,66 +47,58 @@ def to_record(
 ) -> RowRecord:
     """The record that stores a row."""
     trace, grade = row.trace, row.grade
-    usage, judge_usage = trace.usage or _NO_USAGE, grade.judge_usage or _NO_USAGE
-    input, input_is_json = to_text(case.input)
-    expected, expected_is_json = to_text(case.expected)
     output, output_is_json = to_text(grade.actual_output)
-    calls, model_calls = trace.tool_calls, [*trace.model_calls, *grade.model_calls]
-    is_reusable = bool(model_calls) and any(call.replay for call in model_calls)
     expectations = ([] if case.expected is ABSENT else [case.expected], case.expected_calls)
-    return RowRecord(
-        case_id=row.case_id,
-        repeat=row.repeat,
-        position=position,
-        status=grade.status,
-        input=input,
-        input_is_json=input_is_json,
-        expected=expected,
-        expected_is_json=expected_is_json,
-        actual_output=output,
-        actual_output_is_json=output_is_json,
-        tags=tuple(case.tags),
-        critical=case.critical,
-        execution_status=trace.status,
-        used_model=trace.usage is not None,
-        used_judge=grade.judge_usage is not None,
-        stand_ins=trace.stand_ins,
-        input_hash=case.input_hash,
-        expected_hash=fingerprint(expectations),
-        checks_hash=checks_hash,
-        metadata_hash=metadata_hash,
-        verdicts=[_verdict_record(verdict) for verdict in grade.verdicts],
-        steps=[_step_record(step) for step in trace.steps] if trace.steps else [],
-        tool_calls=None if calls is None else [_call_record(call) for call in calls],
-        reason=grade.reason,
-        error=grade.error,
-        score=grade.score,
-        reasoning=grade.reasoning,
-        metadata=dumps(case.metadata) if case.metadata else None,
-        workflow_id=trace.workflow_id,
-        url=trace.url,
-        execution_output=None if trace.output is grade.actual_output else dumps(trace.output),
-        execution_error=trace.error,
-        response_length=None if output is None else len(output),
-        latency_ms=trace.latency_ms,
-        wait_ms=trace.wait_ms,
-        overhead_ms=trace.overhead_ms,
-        queued_ms=trace.queued_ms,
-        prompt_tokens=usage.prompt_tokens,
-        completion_tokens=usage.completion_tokens,
-        total_tokens=usage.total_tokens,
-        cost_usd=usage.cost_usd,
-        judge_tokens=judge_usage.total_tokens,
-        judge_cost_usd=judge_usage.cost_usd,
-        started_at=trace.started_at,
-        may_have_written=trace.may_have_written,
-        outage=trace.outage,
-        model_calls=records_of(model_calls) if model_calls else None,
-        known_cost_usd=trace.known_cost_usd,
-        events=dumps(case.events) if case.events else None,
-        call_keys=[call.key if call.replay else None for call in model_calls] if is_reusable else None,
-        call_replays=[call.replay for call in model_calls] if is_reusable else None,
+    # By position and by assignment, since a call with over 15 keywords is several times as slow.
+    record = RowRecord(
+        row.case_id,
+        row.repeat,
+        position,
+        grade.status,
+        *to_text(case.input),
+        *to_text(case.expected),
+        output,
+        output_is_json,
+        tuple(case.tags),
+        case.critical,
+        trace.status,
+        trace.usage is not None,
+        grade.judge_usage is not None,
+        trace.stand_ins,
+        case.input_hash,
+        fingerprint(expectations),
+        checks_hash,
+        list(map(_verdict_record, grade.verdicts)),
+        list(map(_step_record, trace.steps)) if trace.steps else [],
     )
+    record.reason, record.error, record.score = grade.reason, grade.error, grade.score
+    record.reasoning, record.metadata_hash = grade.reasoning, metadata_hash
+    record.workflow_id, record.url, record.started_at = trace.workflow_id, trace.url, trace.started_at
+    record.execution_error, record.outage = trace.error, trace.outage
+    record.latency_ms, record.wait_ms = trace.latency_ms, trace.wait_ms
+    record.overhead_ms, record.queued_ms = trace.overhead_ms, trace.queued_ms
+    record.may_have_written, record.known_cost_usd = trace.may_have_written, trace.known_cost_usd
+    if output is not None:
+        record.response_length = len(output)
+    if trace.output is not grade.actual_output:
+        record.execution_output = dumps(trace.output)
+    if case.metadata:
+        record.metadata = dumps(case.metadata)
+    if case.events:
+        record.events = dumps(case.events)
+    if trace.tool_calls is not None:
+        record.tool_calls = list(map(_call_record, trace.tool_calls))
+    if (usage := trace.usage) is not None:
+        record.prompt_tokens, record.completion_tokens = usage.prompt_tokens, usage.completion_tokens
+        record.total_tokens, record.cost_usd = usage.total_tokens, usage.cost_usd
+    if (usage := grade.judge_usage) is not None:
+        record.judge_tokens, record.judge_cost_usd = usage.total_tokens, usage.cost_usd
+    if calls := [*trace.model_calls, *grade.model_calls]:
+        record.model_calls = records_of(calls)
+        if any(call.replay for call in calls):
+            record.call_keys = [call.key if call.replay else None for call in calls]
+            record.call_replays = [call.replay for call in calls]
+    return record
 
 
 def _verdict_record(verdict: Verdict) -> VerdictRecord:
@@ -130,7 +122,7 @@ def _verdict_record(verdict: Verdict) -> VerdictRecord:
 
 
 def _truncated_json(value: Json) -> str:
-    text = dumps(value)
+    text = encode(value).decode()
     if len(text) <= _LONGEST_IN_VERDICT:
         return text
     text = scrub(text)
@@ -181,12 +173,12 @@ def trace_of(record: RowRecord, target: str | None) -> Trace:
         output = from_text(record.actual_output, record.actual_output_is_json)
     else:
         output = loads(record.execution_output)
-    return Trace(
-        input=from_text(record.input, record.input_is_json),
-        output=output,
-        status=record.execution_status,
-        error=record.execution_error,
-        steps=tuple(map(_step, record.steps)),
+    trace = Trace(
+        from_text(record.input, record.input_is_json),
+        output,
+        record.execution_status,
+        record.execution_error,
+        tuple(map(_step, record.steps)),
         tool_calls=None if record.tool_calls is None else [_call(call) for call in record.tool_calls],
         usage=_usage(record),
         latency_ms=record.latency_ms,
@@ -199,6 +191,11 @@ def trace_of(record: RowRecord, target: str | None) -> Trace:
         started_at=record.started_at,
         may_have_written=record.may_have_written,
         outage=record.outage,
+    )
+    if not (record.model_calls or record.events) and record.known_cost_usd is None:
+        return trace
+    return structs.replace(
+        trace,
         model_calls=_model_calls(record, of_checks=False),
         known_cost_usd=record.known_cost_usd,
         user_calls=_user_calls(record),

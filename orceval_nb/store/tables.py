@@ -41,7 +41,7 @@ _LONG_ROW_BYTES = 10_000
 
 @functools.cache
 def _columns_of(record: type[Struct]) -> list[tuple[str, pa.DataType]]:
-    return [(field.name, _type_of(inspect.type_info(field.type))) for field in msgspec.structs.fields(record)]
+    return [(field.name, field.type) for field in _type_of(inspect.type_info(record))]
 
 
 @functools.cache
@@ -55,7 +55,7 @@ def _type_of(info: inspect.Type) -> pa.DataType:
     if isinstance(info, inspect.ListType | inspect.VarTupleType):
         return pa.list_(_type_of(info.item_type))
     if isinstance(info, inspect.StructType):
-        return pa.struct(_columns_of(info.cls))
+        return pa.struct([(field.name, _type_of(field.type)) for field in info.fields])
     return _PLAIN[type(info)]
 
 

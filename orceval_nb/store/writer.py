@@ -27,6 +27,7 @@ from orceval_nb.store.stored_run import STARTED, STATE, count
 T = TypeVar("T")
 
 _MERGED_AT_ONCE = 16
+_FILE_MARK = NAME.encode()
 
 
 def _insist(query: Callable[[], T]) -> T:
@@ -83,7 +84,7 @@ class RunWriter:
             line = encode(to_record(position, case, row, checks_hash, metadata_hash))
         except UnicodeEncodeError:
             line = encode(to_record(position, case, storable(row), checks_hash, metadata_hash))
-        if NAME.encode() in line:
+        if _FILE_MARK in line:
             self._digests.extend({file["sha256"] for file in files_in(_as_json(row))})
         self._lines.append(line)
         self.unsaved_bytes += len(line)
