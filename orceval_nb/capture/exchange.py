@@ -41,7 +41,7 @@ class HttpExchange:
     def answered(self, response: HttpResponse) -> None:
         """Note the response's status. The body of a refusal is left out, since it may quote a key."""
         self._content_type, self._last_heard = response.header("content-type"), time.perf_counter()
-        self._status = response.status
+        self._status, self._attempt.was_answered = response.status, True
         if response.status >= 300:
             attempt = self._attempt
             attempt.error, attempt.usage = f"HTTP {response.status}", None

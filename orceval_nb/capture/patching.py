@@ -8,7 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from orceval_nb.capture import scope
-from orceval_nb.capture.recorder import Recorder
+from orceval_nb.capture.clients import unread
+from orceval_nb.capture.recorder import Recorder, running
+from orceval_nb.capture.wire import Guard
 
 _ADAPTERS = {
     "httpx": "httpx",
@@ -30,7 +32,7 @@ _ADAPTERS = {
     "pydantic_ai.models": "pydantic_ai",
     "langchain_core.language_models.chat_models": "langchain",
     "langchain.agents.middleware.types": "langchain",
-}
+} | dict.fromkeys(unread.NOTICED, "unread")
 
 _installing = threading.Lock()
 _patched: dict[ModuleType, object] = {}
@@ -38,17 +40,25 @@ _installed = False
 
 
 class Recording:
-    """A block whose model calls go to a recorder. A class, since grading enters one for every check."""
+    """A block whose model calls go to a recorder. A class, since grading enters one for every check.
 
-    def __init__(self, recorder: Recorder, guard: scope.Guard | None = None) -> None:
-        self._scope = scope.RowScope(recorder, guard=guard)
+    With `is_app`, it runs a target's code, which may hand work to a thread that belongs to no row.
+    """
+
+    def __init__(self, recorder: Recorder, guard: Guard | None = None, *, is_app: bool = False) -> None:
+        self._scope, self._is_app = scope.RowScope(recorder, guard=guard), is_app
 
     def __enter__(self) -> None:
         if not _installed:
             install()
         self._token = scope.active.set(self._scope)
+        if self._is_app:
+            running[self._scope.recorder] = self._scope.guard
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, fault: type[BaseException] | None, *_: object) -> None:
+        if self._is_app:
+            del running[self._scope.recorder]
+            self._scope.recorder.was_cut_off = fault is not None and not issubclass(fault, Exception)
         scope.active.reset(self._token)
 
 

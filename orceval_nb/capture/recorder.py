@@ -1,5 +1,6 @@
 """Collects the model calls of one step, tool, activity or check."""
 
+import asyncio
 import contextlib
 import dataclasses
 import math
@@ -11,8 +12,8 @@ from typing import NamedTuple
 from orceval_nb.capture import output_tools
 from orceval_nb.capture.protocols.common import ChatRequest
 from orceval_nb.capture.tool_calls import ChatCall, tool_calls_in
-from orceval_nb.capture.wire import Interceptor
-from orceval_nb.core.model_calls import MISSED, compacted, expanded
+from orceval_nb.capture.wire import Guard, Interceptor
+from orceval_nb.core.model_calls import compacted, expanded, missed_call
 from orceval_nb.core.trace import ModelCall, ToolCall, Usage
 from orceval_nb.core.values import Json, encode
 
@@ -21,6 +22,9 @@ Pricer = Callable[[Json, Sequence[str], str | None], Usage | None]
 
 _THREAD_EXIT_SECONDS = 0.1
 _UNKNOWN = Usage()
+
+running: dict["Recorder", Guard | None] = {}
+"""The recorders of the apps' code that is running now, in every run of this process, with their guards."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -51,6 +55,14 @@ class Attempt:
     """Set once its answer can be reused."""
     original: tuple[float, float] | None = None
     """If it is reused: the original call's latency in milliseconds, and the part that its step waited."""
+    task: asyncio.Task[object] | None = None
+    was_answered: bool = False
+
+    def live_worker(self) -> threading.Thread | asyncio.Task[object] | None:
+        """The bare thread or the task that made it, if that has not ended."""
+        if self.thread:
+            return self.thread if self.thread.is_alive() else None
+        return self.task if self.task and not (self.task.done() or self.task.cancelling()) else None
 
 
 class SeenCalls(NamedTuple):
@@ -81,9 +93,13 @@ class Recorder:
         self.price = price
         self.interceptors = interceptors
         self.closed = False
-        self.missed_a_call = False
-        """Whether a model was called by a client that has no adapter, or may have been by a process."""
-        self.trusts_processes = False
+        self.was_cut_off = False
+        """Whether its step timed out or was cancelled, which leaves its code running."""
+        self.out_of_sight: ModelCall | None = None
+        """The first call that could not be read, of those that can ask for tools."""
+        self.trusts_processes = self.has_prompt_with_tools = False
+        self._missed: dict[ModelCall, None] = {}
+        self._left_by_others: list[Attempt] = []
         self._began = time.perf_counter()
         self._attempts: list[Attempt] = []
         self._queues: list[list[float]] = []
@@ -97,6 +113,12 @@ class Recorder:
         attempt = Attempt(chat.model, messages, devices, chat.can_call_tools, thread, time.perf_counter())
         self._attempts.append(attempt)
         return attempt
+
+    def miss(self, advice: str = "", usage: Usage = _UNKNOWN, *, can_call_tools: bool = True) -> None:
+        """Note that a model is called, or may be, where that cannot be read."""
+        self._missed[call := missed_call(advice, usage)] = None
+        if can_call_tools:
+            self.out_of_sight = self.out_of_sight or call
 
     @contextlib.contextmanager
     def queueing(self) -> Iterator[None]:
@@ -147,10 +169,14 @@ class Recorder:
         `real_tools` are never taken for a device for structured output.
         """
         self.closed = True
-        if not (self._attempts or self.missed_a_call):
+        for attempt in self._left_by_others:
+            if attempt.was_answered and (worker := attempt.live_worker()):
+                self.miss(worker_named(worker), can_call_tools=attempt.can_call_tools)
+        if not (self._attempts or self._missed):
             return _NOTHING
         attempts, now = list(self._attempts), time.perf_counter()
         shared = _still_running({attempt.thread for attempt in attempts if attempt.thread})
+        self._tell_neighbours(attempts)
         for attempt in attempts:
             if settle := attempt.settle:
                 settle()
@@ -159,10 +185,9 @@ class Recorder:
         if shared:
             error = "a thread that outlived its step called a model, perhaps for another row"
             calls.append(ModelCall(usage=_UNKNOWN, error=error))
-        if self.missed_a_call:
-            calls.append(MISSED)
+        calls += sorted(self._missed.copy(), key=lambda call: call != self.out_of_sight)
         turns = [ChatCall(each.messages, each.reply, each.output_tools - real_tools) for each in own]
-        unknown = shared or self.missed_a_call or any(attempt.unread for attempt in own)
+        unknown = shared or self.out_of_sight or any(attempt.unread for attempt in own)
         return SeenCalls(
             expanded(compacted(calls)),
             None if unknown else tool_calls_in(turns),
@@ -170,6 +195,12 @@ class Recorder:
             self.waited() * 1000,
             sum(attempt.original[1] for attempt in own if attempt.original),
         )
+
+    def _tell_neighbours(self, attempts: list[Attempt]) -> None:
+        """A thread or task that outlives this step may have made its calls for a running row."""
+        if not self.was_cut_off and (left := [each for each in attempts if each.live_worker()]):
+            for other in running.copy():
+                other._left_by_others += [each for each in left if each.began > other._began]
 
     def _call(self, attempt: Attempt, now: float) -> ModelCall:
         latency_ms = ((attempt.ended or now) - attempt.began) * 1000
@@ -184,6 +215,18 @@ class Recorder:
             reused=attempt.original is not None,
             key=attempt.key,
         )
+
+
+def worker_named(worker: threading.Thread | asyncio.Task[object]) -> str:
+    """Says that a thread or task which belongs to no running row made a call, and gives the way out."""
+    if isinstance(worker, threading.Thread):
+        name = f"thread {worker.name!r}"
+    else:
+        name = f"task {getattr(worker.get_coro(), '__name__', worker.get_name())}()"
+    return (
+        f"It was called by the {name}, which belongs to no running row, and may work for this one. Make the "
+        "call in your function or in a ThreadPoolExecutor, or pause that worker during the run."
+    )
 
 
 def _still_running(threads: set[threading.Thread]) -> set[threading.Thread]:

@@ -4,26 +4,17 @@ import contextlib
 import contextvars
 import functools
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from orceval_nb.capture.recorder import Recorder
-from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
+from orceval_nb.capture.recorder import Recorder, running
+from orceval_nb.capture.wire import Guard
 from orceval_nb.core.threads import before_each_start
 
 POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 """The ways to give work to a pool of `multiprocessing`."""
-
-
-class Guard(Protocol):
-    """An interceptor that also has a say in the calls which cannot pass through it."""
-
-    def __call__(self, request: HttpRequest, send: Send) -> Awaitable[HttpResponse]: ...
-
-    def before_unread_tools(self) -> None:
-        """Hear that a model is to be offered tools, and that its reply will not be read. It may refuse."""
 
 
 class RowScope(NamedTuple):
@@ -34,20 +25,34 @@ class RowScope(NamedTuple):
     guard: Guard | None = None
     """The outermost interceptor. It alone goes on once the step has ended, as the step's code may."""
 
-    def miss_a_call(self, *, may_offer_tools: bool) -> None:
-        """Note a model call that is about to be sent and cannot be read."""
-        self.recorder.missed_a_call = True
-        if may_offer_tools and self.guard:
-            self.guard.before_unread_tools()
-
 
 active: contextvars.ContextVar[RowScope | None] = contextvars.ContextVar("row_scope", default=None)
+_UNSET = object()
+_pooled = threading.local()
 
 
 def current() -> RowScope | None:
     """The scope of the running code, or None outside a row and once a step with no guard has ended."""
     scope = active.get()
     return None if scope is None or (scope.recorder.closed and scope.guard is None) else scope
+
+
+def is_stray() -> bool:
+    """Whether rows are running, and this code is in none of them, but may have been given work by one."""
+    if not running or (scope := active.get(_UNSET)) is None:
+        return False
+    thread = threading.current_thread()
+    if isinstance(scope, RowScope):  # A thread or task that outlives its step may be a worker for every row.
+        is_abandoned = thread.name == "orceval-function" or (scope.recorder.was_cut_off and not scope.thread)
+        return scope.recorder.closed and not is_abandoned
+    # Cells run on the main thread, or on a kernel's subshell.
+    is_known = thread is threading.main_thread() or thread.name.startswith(("orceval", "subshell-"))
+    return not (is_known or getattr(_pooled, "is_for_no_row", False))
+
+
+def is_watched() -> bool:
+    """Whether a model call of the running code concerns any row."""
+    return current() is not None or is_stray()
 
 
 @contextlib.contextmanager
@@ -65,14 +70,24 @@ def _run_in(scope: RowScope, fn: Callable[..., Any], /, *args: Any, **kwargs: An
         return fn(*args, **kwargs)
 
 
+def _run_for_no_row(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _pooled.is_for_no_row = True  # By thread, since asyncio and LangChain bring a context of their own.
+    try:
+        return fn(*args, **kwargs)
+    finally:
+        _pooled.is_for_no_row = False
+
+
 def _submitting_in_scope(submit: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(submit)
     def submit_in_scope(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (scope := current()) is None or not (args or "func" in kwargs):
+        # Work that a pool gets before a run may be a loop that serves its rows.
+        if not ((scope := current()) or (running and not is_stray())) or not (args or "func" in kwargs):
             return submit(pool, *args, **kwargs)
         fn, *rest = args or [kwargs.pop("func")]
+        work = functools.partial(_run_in, scope, fn) if scope else functools.partial(_run_for_no_row, fn)
         with within(None):  # A thread that the pool starts now will serve other rows too.
-            return submit(pool, functools.partial(_run_in, scope, fn), *rest, **kwargs)
+            return submit(pool, work, *rest, **kwargs)
 
     return submit_in_scope
 

@@ -4,9 +4,9 @@ import asyncio
 import dataclasses
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from orceval_nb.capture import protocols
@@ -183,6 +183,18 @@ def _without(headers: list[tuple[str, str]], *names: str) -> list[tuple[str, str
 Send = Callable[[HttpRequest], Awaitable[HttpResponse]]
 Interceptor = Callable[[HttpRequest, Send], Awaitable[HttpResponse]]
 """Gives the response to a request, by calling `send` any number of times. See `hook`."""
+
+
+class Guard(Protocol):
+    """An interceptor that also has a say in the calls which cannot pass through it."""
+
+    def __call__(self, request: HttpRequest, send: Send) -> Awaitable[HttpResponse]: ...
+
+    def before_unread_tools(self, refusal: str, readonly_name: str | None) -> None:
+        """Hear that a model is to be offered tools, and that its reply will not be read. It may refuse."""
+
+    def for_stray(self, guards: Sequence["Guard"], advice: str) -> Interceptor:
+        """The guard of a call that may be for any of these guards' rows."""
 
 
 def run_blocking(work: Awaitable[T]) -> T:

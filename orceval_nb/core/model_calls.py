@@ -8,17 +8,28 @@ from msgspec import structs
 from orceval_nb.core.trace import ModelCall, Usage
 from orceval_nb.core.values import Json, encode
 
-MISSED = ModelCall(usage=Usage(), error="a model was called by a client that is not seen")
-"""Stands for the calls that a step was noticed to make, and that could not be read."""
-OUT_OF_SIGHT = (
+MISSED = "a model was called by a client that is not seen"
+_USUAL_ADVICE = (
     "Call it over HTTP, from this process. If the row only ran another process, and that calls no model, "
     "begin the function with oe.trust_subprocesses()."
 )
 
 
+def missed_call(advice: str, usage: Usage) -> ModelCall:
+    """Stands for calls that a step was noticed to make, and that could not be read."""
+    return ModelCall(usage=usage, error=f"{MISSED}. {advice}" if advice else MISSED)
+
+
+def advice_on(call: ModelCall) -> str | None:
+    """How to bring a missed call into sight, or None for a call that was seen."""
+    if not (call.error and call.error.startswith(MISSED)):
+        return None
+    return call.error.removeprefix(MISSED).removeprefix(". ") or _USUAL_ADVICE
+
+
 def all_missed(calls: Sequence[ModelCall]) -> bool:
     """Whether a model was called, but never in sight."""
-    return bool(calls) and all(call.error == MISSED.error for call in calls)
+    return bool(calls) and all(map(advice_on, calls))
 
 
 def compacted(calls: Iterable[ModelCall]) -> list[ModelCall]:

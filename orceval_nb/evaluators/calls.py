@@ -9,6 +9,7 @@ from orceval_nb.core.errors import Error
 from orceval_nb.core.trace import ToolCall
 from orceval_nb.core.values import ABSENT, Json, shown, to_json
 from orceval_nb.core.verdict import Verdict
+from orceval_nb.core.wording import counted
 from orceval_nb.evaluators.base import Evaluator, Texts
 from orceval_nb.evaluators.pairing import pair_in_order, pair_unordered
 from orceval_nb.evaluators.structure import Matcher, summary_of
@@ -141,16 +142,17 @@ class Calls(Evaluator):
         expected = expected_calls if self.expected is ABSENT else self.expected
         banned = [call for call in made if call["name"] in self.forbidden]
         faults = [f"expected no call of a forbidden tool, got {_written(banned)}"] if banned else []
+        source = "seen" if self.path is None else "reported"  # Another service may have made others.
         if expected is None:
             return Verdict(
                 "fail" if faults else "pass",
                 None,
-                "".join(faults) or "no forbidden tool was called",
+                "".join(faults) or f"no forbidden tool is among the {counted(len(made), 'call')} {source}",
                 actual=made,
             )
         expected = as_calls(expected, "expected_calls")
         faults += self._faults(made, expected)
-        reason = "; ".join(faults) or f"the calls are as expected: {_written(made) or 'none'}"
+        reason = "; ".join(faults) or f"the calls {source} are as expected: {_written(made) or 'none'}"
         return Verdict("fail" if faults else "pass", None, reason, actual=made, expected=expected)
 
     def _faults(self, made: list[ToolCall], expected: list[ToolCall]) -> list[str]:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from orceval_nb.core.chat import EVERY_TURN, TURN, as_of, transcript_of
 from orceval_nb.core.equality import type_name, typed
 from orceval_nb.core.errors import Error
-from orceval_nb.core.model_calls import MISSED, OUT_OF_SIGHT
+from orceval_nb.core.model_calls import MISSED, advice_on
 from orceval_nb.core.reasoning import separate
 from orceval_nb.core.trace import StepTrace, ToolCall, Trace, Usage
 from orceval_nb.core.values import ABSENT, Json, shown
@@ -62,8 +62,8 @@ def wrong_type(wanted: str, actual: Json) -> Unfit:
 
 def _calls(subject: Subject) -> list[ToolCall]:
     if subject.trace.tool_calls is None:
-        if any(call.error == MISSED.error for call in subject.trace.model_calls):
-            raise Error(f"The tool calls of this row cannot be checked, since {MISSED.error}. {OUT_OF_SIGHT}")
+        if advice := next(filter(None, map(advice_on, subject.trace.model_calls)), None):
+            raise Error(f"The tool calls of this row cannot be checked, since {MISSED}. {advice}")
         raise Error(
             "Tool calls were not captured for this row, so they cannot be checked. They are known for "
             "declared tools, for model calls that were seen, and where they are recorded with the outputs."

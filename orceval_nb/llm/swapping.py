@@ -9,8 +9,9 @@ from orceval_nb.capture.swap.common import NotCarried, SwappedReply, portable
 from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
 from orceval_nb.core import background
 from orceval_nb.core.errors import Error, describe
-from orceval_nb.core.model_calls import OUT_OF_SIGHT
+from orceval_nb.core.model_calls import advice_on
 from orceval_nb.core.swaps import StepSwaps
+from orceval_nb.core.trace import ModelCall
 from orceval_nb.core.values import Json, encode
 from orceval_nb.llm.calls import ENDINGS, Reply, complete
 from orceval_nb.llm.loading import wait_for_litellm
@@ -39,17 +40,17 @@ class Swapper:
         self._said: dict[str, dict[str, Json]] = {}
         self._asking: list[Future[Reply]] = []
 
-    def close(self, *, missed_a_call: bool = False) -> Error | None:
+    def close(self, *, out_of_sight: ModelCall | None = None) -> Error | None:
         """Stop the calls still going, and give the reason why a swap failed, if one did.
 
         An app may have caught that failure and fallen back, and its output is then not the new model's.
         """
         for asking in self._asking:
             asking.cancel()
-        if missed_a_call and self._swaps.new_models():
+        if out_of_sight and self._swaps.new_models():
             return Error(
                 "models= could not reach a call by a client that is not seen, so the old model may have "
-                f"answered. {OUT_OF_SIGHT}"
+                f"answered. {advice_on(out_of_sight)}"
             )
         return self._refusal or next(iter(self._unanswered.values()), None)
 

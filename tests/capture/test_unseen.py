@@ -78,6 +78,14 @@ def test_a_command_counts_by_its_programs_and_not_their_arguments(command, unkno
     assert is_unknown(run) is unknown
 
 
+@pytest.mark.parametrize(("name", "unknown"), [("support-bot", True), ("tesseract", False)])
+def test_any_installed_program_counts_but_for_well_known_tools(tmp_path, name, unknown):
+    (program := tmp_path / name).write_text("#!/bin/sh\n")
+    program.chmod(0o755)
+    assert is_unknown(lambda: subprocess.run([name], env={"PATH": str(tmp_path)}, check=True)) is unknown
+    assert is_unknown(lambda: subprocess.run([program], check=True)) is unknown
+
+
 @pytest.mark.parametrize(("folder", "unknown"), [("site-packages", False), ("app", True)])
 def test_a_helper_that_a_library_starts_on_import_does_not_count(tmp_path, folder, unknown):
     (file := tmp_path / folder / "eager.py").parent.mkdir()
@@ -151,6 +159,7 @@ def test_a_websocket_to_a_model_counts_though_it_was_opened_before_the_row(path,
         ("/google.ai.generativelanguage.v1beta.GenerativeService/GenerateContent", True),
         ("/google.ai.generativelanguage.v1beta.GenerativeService/CountTokens", False),
         ("/tensorflow.serving.PredictionService/Predict", False),
+        ("/lf.a2a.v1.A2AService/SendMessage", True),
         ("/qdrant.Points/Search", False),
     ],
 )

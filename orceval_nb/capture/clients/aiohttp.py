@@ -20,7 +20,7 @@ def patch(library: Any) -> None:
 
     @functools.wraps(request)
     def watched_request(session: Any, *args: Any, **options: Any) -> Any:
-        if scope.current():
+        if scope.is_watched():
             given = options.get("middlewares")
             options["middlewares"] = (*(session._middlewares or () if given is None else given), _middleware)
         return request(session, *args, **options)

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from orceval_nb.capture import scope
+from orceval_nb.capture import agents, missed, scope
 
 # Gemini, Vertex AI, xAI and Triton. Vector stores and tracers use gRPC too, and a count or a ping is free.
 _OF_A_MODEL = re.compile(
@@ -24,11 +24,14 @@ def patch(channels: Any) -> None:
 def _watched(call: Any) -> Any:
     @functools.wraps(call)
     def watched_call(stub: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (row := scope.current()) and _OF_A_MODEL.search(stub._method):
+        is_watched = scope.is_watched()
+        if is_watched and agents.METHOD.search(stub._method):
+            agents.before_call()
+        elif is_watched and _OF_A_MODEL.search(stub._method):
             # A stream of requests cannot be looked into without using it up.
             request = args[0] if args else kwargs.get("request")
             is_one = type(stub).__name__.lstrip("_").startswith("Unary")
-            row.miss_a_call(may_offer_tools=not is_one or bool(getattr(request, "tools", None)))
+            missed.note(missed.Unread(), may_offer_tools=not is_one or bool(getattr(request, "tools", None)))
         return call(stub, *args, **kwargs)
 
     return watched_call

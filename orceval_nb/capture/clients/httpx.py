@@ -92,7 +92,7 @@ def patch(httpx: Any) -> None:
         choose = client._transport_for_url
 
         def transport_for_url(self: Any, url: Any) -> Any:
-            return Watched(choose(self, url)) if scope.current() else choose(self, url)
+            return Watched(choose(self, url)) if scope.is_watched() else choose(self, url)
 
         client._transport_for_url = transport_for_url
 

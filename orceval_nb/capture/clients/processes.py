@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import re
+import shutil
 import sys
 import traceback
 from collections.abc import Callable
@@ -13,11 +14,16 @@ from typing import Any
 from orceval_nb.capture import scope
 from orceval_nb.functions.naming import is_own
 
-# Not every program, since libraries run such as git, uname and gcloud of their own accord.
 _CAPABLE = re.compile(
     r"(.*[/\\])?((i?python|pypy)[\d.]*[tw]?|py|pytest|uvx?|pipx|node|npx|p?npm|yarn|tsx|bunx?|deno|java|dotnet"
     r"|go|ruby|php|perl|Rscript|docker|podman|curl|wget|claude|codex|gemini|ollama|llm|llama-cli|aider)"
     r"(\.exe|\.cmd)?"
+)
+# Any other program counts too, but for the system's, and those that libraries run of their own accord.
+_HARMLESS = re.compile(
+    r"/(usr/)?s?bin/[^/]+|(?i:.:\\Windows\\.*)|(.*[/\\])?(git|gcloud|az|aws|nvidia-smi|ff(mpeg|probe)"
+    r"|tesseract|pdf(to\w+|info)|pandoc|soffice|libreoffice|magick|rg|jq|sqlite3|uname|file|ldconfig)"
+    r"(?i:\.exe|\.cmd)?"
 )
 _SCRIPT = re.compile(r"\.\.?[/\\].*|\$.*|.*\.(py|[cm]?js|ts|sh)")
 _SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
@@ -64,7 +70,7 @@ def _watched(start: Any, may_call: Callable[..., bool]) -> Any:
     def watched_start(*args: Any, **kwargs: Any) -> Any:
         row = scope.current()
         if row and not row.recorder.trusts_processes and may_call(*args, **kwargs) and not _is_a_helper():
-            row.recorder.missed_a_call = True
+            row.recorder.miss()
         return start(*args, **kwargs)
 
     return watched_start
@@ -85,25 +91,29 @@ def _has_processes(pool: object, /, *_: Any, **__: Any) -> bool:
 
 
 def _popen_may_call(_: object, /, args: Any = (), *rest: Any, shell: bool = False, **others: Any) -> bool:
-    return _may_call(args, shell=shell)
+    return _may_call(args, shell=shell, path=(others.get("env") or {}).get("PATH"))
 
 
-def _may_call(command: Any, *, shell: bool) -> bool:
+def _may_call(command: Any, *, shell: bool, path: str | None = None) -> bool:
     parts = command if isinstance(command, list | tuple) else [command]
     words = [os.fsdecode(part) for part in parts if isinstance(part, str | bytes | os.PathLike)]
     if not shell:
-        return _runs_code(words)
+        return _runs_code(words, path)
     commands = map(_WORD.findall, _BETWEEN_COMMANDS.split(" ".join(words)))
-    return any(_runs_code([word.strip("\"')") for word in each]) for each in commands)
+    return any(_runs_code([word.strip("\"')") for word in each], path) for each in commands)
 
 
-def _runs_code(words: list[str]) -> bool:
+def _runs_code(words: list[str], path: str | None) -> bool:
     """Whether a command's program could call a model. Its arguments do not count, as in `git log app.py`."""
     program, *rest = [*itertools.dropwhile(_ASSIGNMENT.match, words)] or [""]
     operands = [*itertools.dropwhile(_BEFORE_PROGRAM.fullmatch, rest)]
     if _SHELL.fullmatch(program):  # Without -c, it runs a script.
         flag = next((at for at, word in enumerate(rest) if re.fullmatch(r"-\w*c\w*", word)), None)
-        return flag is None or _may_call(rest[flag + 1 :], shell=True)
+        return flag is None or _may_call(rest[flag + 1 :], shell=True, path=path)
     if _LAUNCHER.fullmatch(program):  # An option's value may stand before the program.
-        return _runs_code(operands) or any(map(_CAPABLE.fullmatch, rest))
-    return bool(_CAPABLE.fullmatch(program) or _SCRIPT.fullmatch(program))
+        return _runs_code(operands, path) or any(map(_CAPABLE.fullmatch, rest))
+    if _CAPABLE.fullmatch(program) or _SCRIPT.fullmatch(program):
+        return True
+    # A word that is not on the PATH is the shell's own, such as `cd`, or cannot be run.
+    file = program if "/" in program or os.sep in program else shutil.which(program, path=path)
+    return file is not None and not _HARMLESS.fullmatch(file)

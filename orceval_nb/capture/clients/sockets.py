@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 from urllib.parse import unquote
 
-from orceval_nb.capture import protocols, scope
+from orceval_nb.capture import agents, missed, protocols, scope
 from orceval_nb.core.values import Json
 
 _SENDERS = {"socket": ("send", "sendall"), "SSLSocket": ("send",), "SSLObject": ("write",)}
@@ -21,13 +21,13 @@ _WEBSOCKET = re.compile(
 _BYTES = (bytes, bytearray, memoryview)
 
 _talking: weakref.WeakSet[object] = weakref.WeakSet()
-"""The WebSockets to models. One may serve many rows. One opened before any row ever ran is not among them."""
+"""The WebSockets to models. One may serve many rows. An older one is known by its messages, in `unread`."""
 _posting: weakref.WeakKeyDictionary[object, "_Post"] = weakref.WeakKeyDictionary()
-"""The connections whose latest request is to a path that models have."""
+"""The connections whose latest request is a POST."""
 
 
 class _Post:
-    """A request to a path that models have, as far as it has been sent."""
+    """A POST, as far as it has been sent."""
 
     def __init__(self, path: str) -> None:
         self.offers_tools = False
@@ -36,6 +36,10 @@ class _Post:
 
     def add(self, data: bytes) -> bool:
         """Note more of it. True once it has a model call's fields: other services have /messages too."""
+        if agents.BODY.search(data):
+            agents.before_call()
+        if not protocols.may_be_call(self._path):
+            return False
         self._outline |= {name.decode(): [] if name == b"messages" else "" for name in _FIELD.findall(data)}
         self.offers_tools |= _TOOLS.search(data) is not None
         return protocols.of(self._path, self._outline) is not None
@@ -54,15 +58,16 @@ def _watched(send: Any) -> Any:
     def watched_send(connection: object, data: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(data, _BYTES) and _WEBSOCKET.match(data):
             _talking.add(connection)
-        if row := scope.current():  # The calls that are seen are sent outside any scope.
+        if scope.is_watched():  # The calls that are seen are sent outside any scope.
             if line := _REQUEST_LINE.match(data):
                 _posting.pop(connection, None)
-                if line[1] == b"POST" and protocols.may_be_call(path := unquote(bytes(line[2]))):
+                if line[1] == b"POST":
+                    agents.before_post(path := unquote(bytes(line[2])))
                     _posting[connection] = _Post(path)
-            if connection in _talking:
-                row.miss_a_call(may_offer_tools=True)
+            if connection in _talking and not scope.is_stray():  # Another thread may only be sending a ping.
+                missed.note(missed.Unread(), may_offer_tools=True)
             elif (post := _posting.get(connection)) and post.add(bytes(data)):
-                row.miss_a_call(may_offer_tools=post.offers_tools)
+                missed.note(missed.Unread(), may_offer_tools=post.offers_tools)
         return send(connection, data, *args, **kwargs)
 
     return watched_send

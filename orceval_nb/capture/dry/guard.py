@@ -43,8 +43,6 @@ class ToolGuard:
         self.refusal: str | None = None
         """Why the row is an Error, whatever the app made of it."""
         self.wrote = self.has_chatted = self.has_ended = False
-        self.was_cut_off = False
-        """Whether its step timed out or was cancelled, which leaves a thread running."""
         self._recordings = Recordings(recorded_calls)
         self._handed: list[ToolCall] = []
         self._answered: list[ToolCall] = []

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, Final, NoReturn
 
 from orceval_nb.capture import scope
@@ -13,10 +13,11 @@ from orceval_nb.capture.dry.dialects import dialect_of
 from orceval_nb.capture.dry.dialects.base import Dialect, ToolAnswer
 from orceval_nb.capture.dry.events import StreamEvent
 from orceval_nb.capture.dry.guard import ToolGuard, Withheld
+from orceval_nb.capture.dry.strays import StrayGuard
 from orceval_nb.capture.dry.turns import Detour, restored, text_of
 from orceval_nb.capture.protocols.framing import Events, parse, read_reply
 from orceval_nb.capture.tool_calls import calls_asked
-from orceval_nb.capture.wire import HttpRequest, HttpResponse, Send
+from orceval_nb.capture.wire import Guard, HttpRequest, HttpResponse, Interceptor, Send
 from orceval_nb.core.values import Json, encode
 from orceval_nb.targets import tools
 
@@ -41,7 +42,7 @@ class GuardingInterceptor:
             if guard.refusal:  # The row is lost, so an app that tries again spends nothing more.
                 raise Withheld(guard.refusal)
             # No ledger would count it. But a thread that the step started may be serving other rows.
-            if guard.was_cut_off and (row := scope.current()) and row.thread is None:
+            if (row := scope.current()) and row.recorder.was_cut_off and row.thread is None:
                 raise Withheld("its step has ended unfinished, so it may spend nothing more.")
             if not request.chat.can_call_tools:
                 return await send(request)
@@ -53,15 +54,19 @@ class GuardingInterceptor:
         except Withheld as refusal:
             return HttpResponse.refusal(f"orceval: {refusal}")
 
-    def before_unread_tools(self) -> None:
+    def before_unread_tools(self, refusal: str, readonly_name: str | None) -> None:
         """Refuse, in a dry run, a call whose tools cannot be held back. A live row may now write."""
+        if readonly_name in self.guard.readonly:
+            return
         if not self.guard.live:
-            self.guard.refuse(
-                "it may offer a model tools over gRPC, a WebSocket or a raw socket, where a dry run cannot "
-                "hold them back. Call the model with an HTTP client, or run with live=True."
-            )
+            self.guard.refuse(refusal)
         if not self.guard.wrote:
             self.guard.before_write()
+
+    def for_stray(self, guards: Sequence[Guard], advice: str) -> Interceptor:
+        """The guard of a call that may be for any of these guards' rows."""
+        rules = [each.guard for each in guards if isinstance(each, GuardingInterceptor)]
+        return GuardingInterceptor(StrayGuard(rules, advice))
 
     def _check_hosted_tools(self, request: HttpRequest) -> None:
         if not (acting := offers.acting_tools(request, self.guard.readonly)):

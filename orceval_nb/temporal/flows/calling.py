@@ -15,7 +15,7 @@ from orceval_nb.capture.patching import Recording
 from orceval_nb.capture.recorder import Recorder
 from orceval_nb.core import stalls
 from orceval_nb.core.errors import Error, Halt, describe
-from orceval_nb.core.model_calls import compacted
+from orceval_nb.core.model_calls import advice_on, compacted
 from orceval_nb.core.values import Json, to_json
 from orceval_nb.functions import call
 from orceval_nb.targets.permissions import Permit
@@ -33,18 +33,18 @@ async def call_recorded(
     """Call a user's function under the run's models, and add the calls that it made, however it ended."""
     swapper = llm.Swapper(prepared.swaps[task.step_id], prepared.settings.prices, task.seconds)
     recorder = llm.recorder(prepared.settings.prices, [swapper])
-    was_cut_off = True
     try:
-        with Recording(recorder, GuardingInterceptor(guard) if guard else None):
+        with Recording(recorder, GuardingInterceptor(guard) if guard else None, is_app=True):
             outcome = await _timed(run, task.seconds, permit, recorder)
-        was_cut_off = outcome.fault == "timeout"
+        recorder.was_cut_off = outcome.fault == "timeout"
     finally:
         if guard:
-            guard.has_ended, guard.was_cut_off = True, was_cut_off
+            guard.has_ended = True
         seen = recorder.close(guard.real_tools if guard else frozenset())
-        failure = swapper.close(missed_a_call=recorder.missed_a_call)
+        failure = swapper.close(out_of_sight=recorder.out_of_sight)
     # A 503 from any other service is an error of the flow's own.
-    if outcome.outage and not (seen.model_calls and seen.model_calls[-1].error):
+    latest_errors = (each.error for each in reversed(seen.model_calls) if not advice_on(each))
+    if outcome.outage and not next(latest_errors, None):
         outcome = structs.replace(outcome, outage=None)
     if seen.model_calls:
         outcome = structs.replace(

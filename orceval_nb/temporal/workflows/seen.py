@@ -123,5 +123,5 @@ class _RecordedActivity(ActivityInboundInterceptor):
         self._recorders = recorders
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        with Recording(self._recorders.begin()):
+        with Recording(self._recorders.begin(), is_app=True):
             return await super().execute_activity(input)
