@@ -6,7 +6,7 @@ import contextlib
 import functools
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 from msgspec import structs
@@ -51,19 +51,11 @@ def as_content(*values: Json) -> Json:
     """Values in a row as a message's content: one text, or parts if there are files or images among them."""
     media: list[Json] = []
 
-    def marked(value: Json) -> Json:
-        if part := _media_part(value):
-            media.append(part)
-            return _GAP
-        if isinstance(value, dict):
-            return {key: marked(item) for key, item in value.items()}
-        return [marked(item) for item in value] if isinstance(value, list) else value
-
     def text_of(value: Json) -> str:
         if isinstance(value, list) and any(map(_media_part, value)):
-            texts = [item["text"] if _is_text_part(item) else as_text(marked(item)) for item in value]
+            texts = [item["text"] if _is_text_part(item) else as_text(_marked(item, media)) for item in value]
             return "\n".join(texts).replace(f"\n{_GAP}", _GAP).replace(f"{_GAP}\n", _GAP)
-        return as_text(marked(value))
+        return as_text(_marked(value, media))
 
     first, *rest = "".join(map(text_of, values)).split(_GAP)
     if not media:
@@ -73,6 +65,16 @@ def as_content(*values: Json) -> Json:
         parts += [part, _text_part(after)]
     # Some providers refuse a blank text.
     return [part for part in parts if not _is_text_part(part) or part["text"].strip()]
+
+
+def _marked(value: Json, media: list[Json]) -> Json:
+    """A value with a gap for each file or image, which is added to `media`."""
+    if part := _media_part(value):
+        media.append(part)
+        return _GAP
+    if isinstance(value, dict):
+        return {key: _marked(item, media) for key, item in value.items()}
+    return [_marked(item, media) for item in value] if isinstance(value, list) else value
 
 
 def _media_part(value: Json) -> Json:
@@ -207,25 +209,26 @@ def _data_url(file: FileRef) -> str:
 def without_payloads(calls: Iterable[ModelCall]) -> list[ModelCall]:
     """The calls with a reference for each file that their messages held as base64."""
     stored = functools.cache(_stored)  # Each turn of a chat sends it again.
-
-    def detached(value: Json) -> Json:
-        if isinstance(value, list):
-            return [detached(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        declared = next((value[key] for key in _TYPE_KEYS if isinstance(value.get(key), str)), None)
-        return {key: field(key, item, declared) for key, item in value.items()}
-
-    def field(key: str, value: Json, declared: str | None) -> Json:
-        if not isinstance(value, str) or len(value) < _SHORTEST_PAYLOAD:
-            return detached(value)
-        if url := _DATA_URL.match(value):
-            return stored(value[url.end() :], url[1]) or value
-        return (key in _BASE64_KEYS and stored(value, declared)) or value
-
     return [
-        structs.replace(call, messages=detached(call.messages), reply=detached(call.reply)) for call in calls
+        structs.replace(call, messages=_detached(call.messages, stored), reply=_detached(call.reply, stored))
+        for call in calls
     ]
+
+
+def _detached(
+    value: Json, stored: Callable[[str, str | None], Json], key: str = "", declared: str | None = None
+) -> Json:
+    """A value without base64. If it is a field, `key` is its name, and `declared` the type beside it."""
+    if isinstance(value, list):
+        return [_detached(item, stored) for item in value]
+    if isinstance(value, dict):
+        declared = next((value[name] for name in _TYPE_KEYS if isinstance(value.get(name), str)), None)
+        return {name: _detached(item, stored, name, declared) for name, item in value.items()}
+    if not (key and isinstance(value, str)) or len(value) < _SHORTEST_PAYLOAD:
+        return value
+    if url := _DATA_URL.match(value):
+        return stored(value[url.end() :], url[1]) or value
+    return (key in _BASE64_KEYS and stored(value, declared)) or value
 
 
 def _stored(text: str, declared: str | None) -> FileRef | None:

@@ -141,29 +141,35 @@ excused: contextvars.ContextVar[Waits | None] = contextvars.ContextVar("excused"
 """The waits of the running row."""
 
 
+class _Alarm:
+    """Ends a time limit, after putting it off for as long as its work was stalled or waiting."""
+
+    def __init__(self, limit: asyncio.Timeout, seconds: float) -> None:
+        self._limit, self._loop, self._stalled = limit, asyncio.get_running_loop(), _stalled()
+        self._waits = excused.get() or Waits()
+        self._deadline = time.monotonic() + seconds
+        self._waited = self._waits.seconds
+        self.timer = self._loop.call_later(seconds, self._check, _MOST_EXTENSIONS)
+
+    def _check(self, extensions: int) -> None:
+        put_off = self._waits.seconds - self._waited
+        self._deadline += put_off
+        self._waited += put_off
+        left = self._deadline + _stalled() - self._stalled - time.monotonic()
+        if put_off:
+            self.timer = self._loop.call_later(max(left, _TICK_SECONDS), self._check, extensions)
+        elif left > 0 and extensions:
+            self.timer = self._loop.call_later(left, self._check, extensions - 1)
+        else:
+            self._limit.reschedule(self._loop.time())
+
+
 @contextlib.asynccontextmanager
 async def timeout(seconds: float) -> AsyncIterator[asyncio.Timeout]:
     """Like `asyncio.timeout`, but it is put off by any stall, and by its row's waits for money or a turn."""
-    loop, stalled = asyncio.get_running_loop(), _stalled()
-    waits = excused.get() or Waits()
-    deadline, waited = time.monotonic() + seconds, waits.seconds
-    alarm: asyncio.TimerHandle
-
-    def check(extensions: int) -> None:
-        nonlocal alarm, deadline, waited
-        put_off = waits.seconds - waited
-        deadline, waited = deadline + put_off, waited + put_off
-        left = deadline + _stalled() - stalled - time.monotonic()
-        if put_off:
-            alarm = loop.call_later(max(left, _TICK_SECONDS), check, extensions)
-        elif left > 0 and extensions:
-            alarm = loop.call_later(left, check, extensions - 1)
-        else:
-            limit.reschedule(loop.time())
-
     async with asyncio.timeout(None) as limit:
-        alarm = loop.call_later(seconds, check, _MOST_EXTENSIONS)
+        alarm = _Alarm(limit, seconds)
         try:
             yield limit
         finally:
-            alarm.cancel()
+            alarm.timer.cancel()

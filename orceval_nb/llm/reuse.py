@@ -68,6 +68,7 @@ class RowCalls:
         self._row = (case_id, repeat)
         self._lock = threading.Lock()
         self._taken: dict[int, Ticket] = {}
+        self._replays: dict[int | None, str | None] = {}
         self._in_flight, self._clock, self._ticked = 0, 0.0, 0.0
 
     async def ticket(self, endpoint: Json, body: bytes, *, blocking: bool = False) -> "Ticket":
@@ -88,7 +89,7 @@ class RowCalls:
     def release(self, key: int) -> None:
         """Free the key of a call that failed, for its retry."""
         with self._lock:
-            del self._taken[key]
+            self._taken.pop(key, None)
 
     def tick(self, more_in_flight: int) -> tuple[float, float]:
         """The time, and that of a clock which goes as many times slower as there are calls in flight."""
@@ -99,8 +100,8 @@ class RowCalls:
             return now, self._clock
 
     def with_replays(self, calls: Iterable[ModelCall]) -> list[ModelCall]:
-        """The row's calls, each with what it takes to answer it again."""
-        kept = {key: ticket.answer.replay for key, ticket in self._taken.copy().items() if ticket.answer}
+        """The calls of a row that has ended, each with what it takes to answer it again."""
+        kept = self._replays
         return [structs.replace(call, replay=kept[call.key]) if call.key in kept else call for call in calls]
 
     @contextlib.contextmanager
@@ -111,8 +112,12 @@ class RowCalls:
             yield
         finally:
             del row_calls[payer]
-            for ticket in self._taken.copy().values():
+            with self._lock:  # Tickets refer to their row, and a cycle would keep its replies in memory.
+                taken, self._taken = self._taken, {}
+            for key, ticket in taken.items():
                 ticket.end()
+                if ticket.answer:
+                    self._replays[key] = ticket.answer.replay
 
 
 row_calls: dict[object, RowCalls] = {}

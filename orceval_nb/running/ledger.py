@@ -72,7 +72,6 @@ class _Call:
     task: object
     thread: object
     id: str = dataclasses.field(default_factory=new_id)
-    answer: Future[Settle] = dataclasses.field(default_factory=Future)
     usd: float = 0
     has_ended: bool = False
 
@@ -97,7 +96,7 @@ class Ledger:
         self._files: set[LedgerFile] = set()
         self._lock = threading.RLock()
         self._tabs: dict[Tab, None] = {}
-        self._waiting: list[_Call] = []
+        self._waiting: dict[_Call, Future[Settle]] = {}
         self._in_flight: set[_Call] = set()
         self._shortfalls: dict[str, float] = {}
         self._dearest_row: float | None = None
@@ -208,32 +207,33 @@ class Ledger:
 
     def reserve(self, call: _Call) -> Future[Settle]:
         """Answer a call now, or when others have ended."""
+        answer: Future[Settle] = Future()
         with self._lock:
             if self.is_capped(call.tab.account):
                 call.tab.waits.change(waiting=1)
-                call.answer.add_done_callback(lambda _: call.tab.waits.change(waiting=-1))
-                self._waiting.append(call)
+                answer.add_done_callback(lambda _: call.tab.waits.change(waiting=-1))
+                self._waiting[call] = answer
                 self._answer_waiting()
             else:
-                call.answer.set_result(self._granted(call))
-        return call.answer
+                answer.set_result(self._granted(call))
+        return answer
 
     def _answer_waiting(self) -> None:
         # The oldest row first, so that the last money finishes some rows and does not begin many.
         ages = {tab: age for age, tab in enumerate(self._tabs)}
         for call in sorted(self._waiting, key=lambda call: ages.get(call.tab, -1)):
-            if call not in self._waiting:  # A callback has answered it.
+            if (answer := self._waiting.get(call)) is None:  # A callback has answered it.
                 continue
             try:
-                settle = None if call.answer.cancelled() else self._try(call)
+                settle = None if answer.cancelled() else self._try(call)
             except Error as refusal:  # A disk that refuses the reservation refuses the call too.
-                self._waiting.remove(call)
-                self._refuse(call, refusal)
+                del self._waiting[call]
+                self._refuse(call.tab, answer, refusal)
                 continue
-            if settle or call.answer.cancelled():
-                self._waiting.remove(call)
-            if settle and call.answer.set_running_or_notify_cancel():
-                call.answer.set_result(settle)
+            if settle or answer.cancelled():
+                del self._waiting[call]
+            if settle and answer.set_running_or_notify_cancel():
+                answer.set_result(settle)
             elif settle:
                 settle(None)
         self.on_change()
@@ -256,16 +256,15 @@ class Ledger:
                     return None
             return self._granted(call)
 
-    def _refuse(self, call: _Call, refusal: Error) -> None:
-        tab = call.tab
+    def _refuse(self, tab: Tab, answer: Future[Settle], refusal: Error) -> None:
         if not tab.refusal and tab in self._tabs:
             tab.refusal = refusal
             if tab.workflow_id:
                 with contextlib.suppress(Error):
                     tab.account.file.add(Cut(tab.workflow_id))
             tab.on_refusal()
-        if call.answer.set_running_or_notify_cancel():
-            call.answer.set_exception(OverBudget(str(refusal)))
+        if answer.set_running_or_notify_cancel():
+            answer.set_exception(OverBudget(str(refusal)))
 
     def _granted(self, call: _Call) -> Settle:
         tab, quote = call.tab, call.quote

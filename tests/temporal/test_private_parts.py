@@ -176,7 +176,7 @@ def test_the_sdk_marks_the_failures_that_it_logs(client, monkeypatch, what, logg
         async with probe_worker(client, queue):
             handle = await client.start_workflow("Probing", what, id=queue, task_queue=queue)
             await asyncio.to_thread(until, lambda: records)
-            await Connection(client, None, embedded=False).stop(handle.id, "Done.")
+            await Connection(client, None).stop(handle.id, "Done.")
 
     background.wait(execute())
     assert not private_worker._should_log(records[0])

@@ -29,7 +29,7 @@ from orceval_nb.temporal.flows.announcing import REPEATED, WriteAnnouncer
 from orceval_nb.temporal.flows.calling import call_recorded
 from orceval_nb.temporal.flows.guarding import guard_for
 from orceval_nb.temporal.flows.messages import WRITE_ONCE, ActivityResult, FlowRef, Task, packed, unpacked
-from orceval_nb.temporal.flows.prepared import PreparedFlow
+from orceval_nb.temporal.flows.prepared import OwnRow, PreparedFlow
 from orceval_nb.temporal.flows.replies import model_turn
 from orceval_nb.temporal.flows.reserving import RemotePayer
 from orceval_nb.temporal.flows.user import next_message
@@ -53,12 +53,13 @@ async def run_code(task: RawValue, input: RawValue, steps: RawValue) -> RawValue
         arguments = [loads(input.payload.data)]
         if takes_steps:
             arguments.append(Outputs(*loads(steps.payload.data)))
-        thread = uuid.uuid5(uuid.NAMESPACE_OID, row := str(activity.info().workflow_id))
-        offered = {"thread_id": str(thread), **(task.value or {})}
-        named = {name: offered[name] for name in keywords}
+        offered = task.value or {}
         if isinstance(prepared.flow, ChatFlow):  # The work is a task, and has a context of its own.
+            thread = uuid.uuid5(uuid.NAMESPACE_OID, row := str(activity.info().workflow_id))
+            offered = {"thread_id": str(thread), **offered}
             fresh = agents.ChatMemory(str(uuid.uuid5(thread, task.step_id)))
             agents.chat_memory.set(agents.chat_memories.get(row, {}).setdefault(task.step_id, fresh))
+        named = {name: offered[name] for name in keywords}
         permit = _permit(prepared, task, writes=False)
         if not (info := activity.info()).is_local:
             announcer = WriteAnnouncer()
@@ -218,17 +219,16 @@ async def _perform(raw: RawValue, work: Work) -> RawValue:
 
 
 async def _once(
-    in_flight: dict[str, dict[str, asyncio.Task[ActivityResult]]],
-    begin: Callable[[], Coroutine[Any, Any, ActivityResult]],
+    in_flight: dict[str, OwnRow], begin: Callable[[], Coroutine[Any, Any, ActivityResult]]
 ) -> ActivityResult:
     """Run an activity's work once. When Temporal repeats a failed task, the repeat joins the first."""
     info = activity.info()
-    begun = in_flight.get(cast(str, info.workflow_id))
-    if begun is None:
+    row = in_flight.get(cast(str, info.workflow_id))
+    if row is None:
         return _STOPPED
-    if info.activity_id not in begun:
-        begun[info.activity_id] = asyncio.create_task(begin())
-    work = begun[info.activity_id]
+    if info.activity_id not in row.work:
+        row.work[info.activity_id] = asyncio.create_task(begin())
+    work = row.work[info.activity_id]
     await asyncio.wait([work])
     return _STOPPED if work.cancelled() else work.result()
 

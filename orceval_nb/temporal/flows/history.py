@@ -11,6 +11,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
+from orceval_nb.core.errors import Error
 from orceval_nb.core.trace import StepTrace, Trace, Usage
 from orceval_nb.temporal.failures import root_cause
 from orceval_nb.temporal.flows.messages import (
@@ -23,6 +24,7 @@ from orceval_nb.temporal.flows.messages import (
     unpacked,
 )
 from orceval_nb.temporal.server.connection import Connection
+from orceval_nb.temporal.server.direct import FILED
 
 _CUT_OFF: Final = {
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED: "terminated",
@@ -47,9 +49,8 @@ class FlowHistory(NamedTuple):
 
 async def fetch_flow_history(connection: Connection, workflow_id: str) -> FlowHistory:
     """Fetch and read the history of a flow's execution."""
-    client = connection.client
-    events = (await client.get_workflow_handle(workflow_id).fetch_history()).events
-    return await read_flow_history(events, client.data_converter, workflow_id, connection.url(workflow_id))
+    events = (await connection.client.get_workflow_handle(workflow_id).fetch_history()).events
+    return await read_flow_history(events, connection.flow_reader, workflow_id, connection.url(workflow_id))
 
 
 async def read_flow_history(
@@ -59,6 +60,10 @@ async def read_flow_history(
 
     async def first(payloads: Payloads) -> RawValue:
         value: RawValue = (await converter.decode(payloads.payloads, [RawValue]))[0]
+        if FILED in value.payload.metadata:
+            raise Error(
+                "A large value of this history is kept in its workspace, so open the execution there."
+            )
         return value
 
     async def writes() -> tuple[StepTrace, ...]:

@@ -96,15 +96,24 @@ class _Interpreter:
         self._given_input: list[int] = []
 
     async def run(self) -> RawValue:
+        row, result = self._prepared.in_flight.get(workflow.info().workflow_id), None
         try:
-            report = self._report(await self._run_flow(), None)
-            if excess := self._excess(result := packed(report)):
+            result = await self._result()
+        finally:
+            if row and not row.result.done():
+                row.result.set_result(result)
+        return result
+
+    async def _result(self) -> RawValue:
+        try:
+            result = self._packed(self._trace(await self._run_flow(), None))
+            if excess := self._excess(result):
                 raise Failure(excess)
         except Failure as failure:
-            report = self._report(None, failure)
-            if self._excess(details := packed(report)):
-                details = packed(Report(_without_values(report.trace)))
-            raise ApplicationError(str(report.trace.error), details, type=failure.fault) from None
+            trace = self._trace(None, failure)
+            if self._excess(details := self._packed(trace)):
+                details = packed(Report(_without_values(_without_messages(trace))))
+            raise ApplicationError(str(trace.error), details, type=failure.fault) from None
         return result
 
     async def _run_flow(self) -> Json:
@@ -118,7 +127,7 @@ class _Interpreter:
         with remembering(workflow.info().workflow_id):
             return await ChatPlayer(self._limits, self._log, self._steps, answer).play(flow, self._input)
 
-    def _report(self, output: Json, failure: Failure | None) -> Report:
+    def _trace(self, output: Json, failure: Failure | None) -> Trace:
         trace = Trace(
             output=output,
             steps=tuple(self._steps),
@@ -141,9 +150,14 @@ class _Interpreter:
                 latency_ms=None if failure.untimed else trace.latency_ms,
                 outage=failure.outage,
             )
-        if trace.model_calls and self._excess(packed(trace)):
-            trace = structs.replace(trace, model_calls=without_messages(trace.model_calls))
-        return Report(trace, self._given_input)
+        return trace
+
+    def _packed(self, trace: Trace) -> RawValue:
+        """A trace's report, without its models' messages if they make it too large."""
+        report = packed(Report(trace, self._given_input))
+        if trace.model_calls and self._excess(report):
+            return packed(Report(_without_messages(trace), self._given_input))
+        return report
 
     def _excess(self, report: RawValue) -> str | None:
         size, limit = report.payload.ByteSize() + _FAILURE_BYTES, self._prepared.settings.payload_limit
@@ -293,6 +307,10 @@ def _is_chat(value: Json) -> bool:
         and ("content" in message or "tool_calls" in message)
         for message in value
     )
+
+
+def _without_messages(trace: Trace) -> Trace:
+    return structs.replace(trace, model_calls=without_messages(trace.model_calls))
 
 
 def _without_values(trace: Trace) -> Trace:

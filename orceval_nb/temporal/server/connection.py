@@ -7,6 +7,7 @@ import pkgutil
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -23,8 +24,9 @@ from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 from orceval_nb.core.errors import Error, ServerLost, describe
 from orceval_nb.core.secrets import scrub
 from orceval_nb.temporal.executor import AlreadyStarted
+from orceval_nb.temporal.server.direct import direct_converter
 from orceval_nb.temporal.server.hiding import hiding_keys
-from orceval_nb.temporal.server.payloads import FOLDER_VARIABLE, INLINE_LIMIT, storage_in
+from orceval_nb.temporal.server.payloads import FOLDER_VARIABLE, INLINE_LIMIT, PayloadFolder, storage_in
 from orceval_nb.temporal.server.throttling import wait_out_rate_limits
 
 _CODEC_VARIABLE = "ORCEVAL_CODEC"
@@ -55,11 +57,19 @@ def cluster_settings(address: str | None) -> ClientConnectConfig | None:
 class Connection:
     """A connected client, with what is known of its server."""
 
-    def __init__(self, client: Client, ui: str | None, embedded: bool) -> None:
-        self.client = client
+    def __init__(self, client: Client, ui: str | None, embedded_payloads: Path | None = None) -> None:
+        self.client = self.flow_client = client
+        self.flow_reader = client.data_converter
+        """Reads the history of any flow, whether `flow_client` wrote it or not."""
+        if embedded_payloads:
+            direct = direct_converter(PayloadFolder(embedded_payloads))
+            self.flow_reader = replace(client.data_converter, payload_converter_class=direct)
+            self.flow_client = self.client_with(
+                replace(self.flow_reader, payload_codec=None, external_storage=None)
+            )
         self.address = client.service_client.config.target_host
         self.namespace = client.namespace
-        self.embedded = embedded
+        self.embedded = embedded_payloads is not None
         self.payload_limit = None if client.data_converter.external_storage else INLINE_LIMIT
         """The most bytes in one payload, or None where large ones are kept as files."""
         self.lost = False
@@ -81,7 +91,7 @@ class Connection:
         client = await _connected(settings, Path(folder) if folder else None, GrpcCompression.GZIP, _codec())
         cloud = settings["target_host"].partition(":")[0].endswith((".tmprl.cloud", ".api.temporal.io"))
         ui = os.environ.get("ORCEVAL_TEMPORAL_UI") or ("https://cloud.temporal.io" if cloud else None)
-        return cls(client, ui, embedded=False)
+        return cls(client, ui)
 
     @classmethod
     async def to_embedded(cls, address: str, ui: str, payloads: Path) -> Self:
@@ -92,9 +102,9 @@ class Connection:
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             with suppress(ServerLost):
-                return cls(await connect(), ui, embedded=True)
+                return cls(await connect(), ui, payloads)
             await asyncio.sleep(0.2)
-        return cls(await connect(), ui, embedded=True)
+        return cls(await connect(), ui, payloads)
 
     def url(self, workflow_id: str) -> str | None:
         """An execution's page in Temporal's Web UI, where the UI's address is known."""

@@ -51,14 +51,15 @@ class _KeyCodec(PayloadCodec, WithSerializationContext):
         )
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        safe = [_hidden(payload) for payload in payloads]
+        safe = [hidden(payload) for payload in payloads]
         return await self.inner.encode(safe) if self.inner else safe
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [_restored(each) for each in (await self.inner.decode(payloads) if self.inner else payloads)]
+        return [restored(each) for each in (await self.inner.decode(payloads) if self.inner else payloads)]
 
 
-def _hidden(payload: Payload) -> Payload:
+def hidden(payload: Payload) -> Payload:
+    """A payload without its keys."""
     if _REFERENCES in payload.metadata or not references.needs_hiding(payload.data):
         return payload
     text, found = references.hide(payload.data.decode(errors="surrogateescape"))
@@ -66,7 +67,8 @@ def _hidden(payload: Payload) -> Payload:
     return Payload(metadata=metadata, data=text.encode(errors="surrogateescape"))
 
 
-def _restored(payload: Payload) -> Payload:
+def restored(payload: Payload) -> Payload:
+    """The payload that `hidden` was given."""
     if _REFERENCES not in payload.metadata:
         return payload
     metadata = dict(payload.metadata)

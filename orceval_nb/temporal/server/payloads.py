@@ -23,8 +23,9 @@ FOLDER_VARIABLE = SHARED_VARIABLE
 INLINE_LIMIT = 2 * 1024 * 1024
 """The most bytes that Temporal takes in one payload."""
 
-# Well under the limit, because one request of at most 4 MB can carry many payloads.
-_THRESHOLD = 128 * 1024
+LARGE = 128 * 1024
+"""The bytes from which a payload is filed. One request of at most 4 MB can carry many payloads."""
+
 _SHARE_A_FOLDER = f"set {FOLDER_VARIABLE} to a folder that this process and every worker share"
 
 
@@ -38,10 +39,10 @@ def too_large(what: str, size: int, way_out: str = _SHARE_A_FOLDER) -> str:
 
 def storage_in(folder: Path) -> ExternalStorage:
     """Temporal's external storage, on a folder."""
-    return ExternalStorage(drivers=[_Folder(folder)], payload_size_threshold=_THRESHOLD)
+    return ExternalStorage(drivers=[PayloadFolder(folder)], payload_size_threshold=LARGE)
 
 
-class _Folder(StorageDriver):
+class PayloadFolder(StorageDriver):
     """Files named by their content, so that a value which passes through many steps is kept once."""
 
     def __init__(self, folder: Path) -> None:
@@ -53,23 +54,26 @@ class _Folder(StorageDriver):
     async def store(
         self, context: StorageDriverStoreContext, payloads: Sequence[Payload]
     ) -> list[StorageDriverClaim]:
-        return await asyncio.to_thread(lambda: [self._write(payload) for payload in payloads])
+        return await asyncio.to_thread(
+            lambda: [StorageDriverClaim({"sha256": self.write(payload)}) for payload in payloads]
+        )
 
     async def retrieve(
         self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]
     ) -> list[Payload]:
-        return await asyncio.to_thread(lambda: [self._read(claim) for claim in claims])
+        return await asyncio.to_thread(lambda: [self.read(claim.claim_data["sha256"]) for claim in claims])
 
-    def _write(self, payload: Payload) -> StorageDriverClaim:
+    def write(self, payload: Payload) -> str:
+        """Keep a payload, and give its digest."""
         content = payload.SerializeToString(deterministic=True)
         digest = hashlib.sha256(content).hexdigest()
         if not (self._folder / digest).exists():
             with written_whole(self._folder / digest) as scratch:
                 scratch.write_bytes(content)
-        return StorageDriverClaim({"sha256": digest})
+        return digest
 
-    def _read(self, claim: StorageDriverClaim) -> Payload:
-        digest = claim.claim_data["sha256"]
+    def read(self, digest: str) -> Payload:
+        """The payload with this digest."""
         if not re.fullmatch("[0-9a-f]{64}", digest) or not (self._folder / digest).exists():
             raise Error(
                 f"A large value is not in {self._folder}. "
