@@ -33,8 +33,8 @@ _FEWEST_TIMED = 6
 # Latency goes as a power of the load: 0 on a server with room, and 1 on one that only queues.
 _SWELLING, _QUEUEING = 0.2, 0.5
 _STANDARD_ERRORS = 2
-# With no room to spare a run is quicker, but replies wait to be read, and p95 latency reads over 15% high.
-_MOST_CPU = 0.95
+# Rows do not arrive evenly, so the processor is kept busy only if some of them wait for it.
+_CPU_DEMAND = 1.4
 _MOST_OVERHEAD = 0.5
 _MOST_LAG = 0.05
 _MOST_HELD = 0.1
@@ -80,12 +80,12 @@ class Round:
 
     @property
     def cpu_strain(self) -> float:
-        """How hard this process worked, where 1 is all that it can."""
-        return max((self.cpu_seconds / self.seconds if self.seconds else 1) / _MOST_CPU, 1e-3)
+        """How much this process was asked to do, where 1 is the most that it should be."""
+        return max((self.cpu_seconds / self.seconds if self.seconds else 1) / _CPU_DEMAND, 1e-3)
 
     @property
     def strain(self) -> float:
-        """How hard this machine worked, where 1 is all that it can. Temporal's delays show its server's."""
+        """The same for this machine. Temporal's delays show the rows that wait for it."""
         work, total = sum(row.model + row.own for row in self.rows), sum(row.total for row in self.rows)
         return max(self.cpu_strain, (1 - work / total) / _MOST_OVERHEAD)
 

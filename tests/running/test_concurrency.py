@@ -19,21 +19,24 @@ class Simulation:
         self.latencies, self.levels, self.causes, self.errors = [], [], Counter(), 0
         own, cpu, lag = row.get("own", 0), row.get("cpu", 0), row.get("lag", 0)
         chance, free, calls, held, begun = random.Random(seed), [0] * slots, [], [], 0
-        while begun < rows or calls or held:
-            before = begun
-            while begun < rows and len(calls) + len(held) < self.limit.rows:
-                held.append((begun, self.limit.started()))
+        starting = []  # Rows that wait for the processor.
+        while begun < rows or calls or held or starting:
+            while begun < rows and len(calls) + len(held) + len(starting) < self.limit.rows:
+                starting.append((begun, self.limit.started(), self.now))
                 begun += 1
+            served = min(len(starting), round(0.1 / cpu) if cpu else rows)
+            held += [(number, among, self.now - since) for number, among, since in starting[:served]]
+            del starting[:served]
             while held and len(calls) < allows:
-                number, among = held.pop(0)
+                number, among, delay = held.pop(0)
                 work = (seconds(number) if callable(seconds) else seconds) * chance.lognormvariate(0, scatter)
                 end = max(self.now, free[0]) + work
                 heapq.heapreplace(free, end)
-                times = RowTimes(len(calls) + 1, end - self.now, own, end - self.now + own)
+                times = RowTimes(len(calls) + 1, end - self.now, own, end - self.now + own + delay)
                 heapq.heappush(calls, (end + own, number, among, times))
             self.now += 0.1
-            busy = {"cpu_seconds": cpu * (begun - before), "lag": lag}
-            self.limit.tick(0.1, **busy, in_flight=len(calls) + len(held), held=len(held))
+            busy = {"cpu_seconds": cpu * served, "lag": lag}
+            self.limit.tick(0.1, **busy, in_flight=len(calls) + len(held) + len(starting), held=len(held))
             self.levels.append(self.limit.rows)
             self.causes[self.limit.cause] += 1
             while calls and calls[0][0] <= self.now:
@@ -110,9 +113,10 @@ def test_rows_that_are_mostly_their_own_code_stay_at_16():
     assert (set(run.levels), run.cause) == ({FIRST}, "time in own code")
 
 
-def test_it_grows_only_as_far_as_the_processor_can_follow():
-    run = Simulation(3000, cpu=0.025)  # That is 40 rows a second, or 80 in flight.
-    assert 55 < run.level <= max(run.levels) < 100
+def test_it_keeps_the_processor_busy_and_piles_no_rows_up_before_it():
+    run = Simulation(3000, cpu=0.025)  # That is 40 rows a second, or 80 in their calls.
+    assert run.now < 1.1 * 3000 / 40
+    assert 80 < run.level <= max(run.levels) < 2.5 * 80
     assert run.cause == "this machine's CPU"
 
 

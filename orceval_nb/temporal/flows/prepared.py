@@ -57,7 +57,7 @@ class OwnRow(NamedTuple):
     work: dict[str, asyncio.Task[ActivityResult]]
     """By activity id."""
     result: asyncio.Future[RawValue | None]
-    """What its workflow returns, or None if that fails."""
+    """What its workflow returns, or None if the server must be asked how it ended."""
 
 
 class PreparedFlow:
