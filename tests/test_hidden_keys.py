@@ -69,6 +69,15 @@ def test_a_later_step_gets_the_key_but_no_text_calls_it_up(embedded_ws, tmp_path
     assert holders(tmp_path) == []
 
 
+def test_a_key_in_a_large_value_or_an_error_is_in_no_file(embedded_ws, tmp_path):
+    text = f"{'x' * 200_000} {KEY}"
+    flow = oe.Flow("f", [oe.Code("echo", echo), oe.Code("number", lambda _, steps: int(steps["echo"][-50:]))])
+    run = embedded_ws.evaluate("large", echo, [oe.Case(text, text)])
+    failed = embedded_ws.evaluate("failed", flow, [oe.Case(text)])
+    assert (run.summary.passed, "[hidden key]" in failed.rows.error[0]) == (1, True)
+    assert holders(tmp_path) == []
+
+
 @oe.tool(readonly=True)
 def look_up(token: str) -> str:
     return "valid" if token == KEY else "invalid"

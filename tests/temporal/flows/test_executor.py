@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from datetime import UTC, datetime
@@ -205,3 +206,28 @@ def test_storage_that_cannot_be_written_is_an_error_and_not_a_hang(temporal_addr
     loop = Loop("each", "{{input}}", [Code("a", lambda _: "x" * 100_000)])
     assert "File exists" in flow_rows.execute(broken, loop, [1, 2]).error
     assert "File exists" in flow_rows.execute(broken, lambda _: "x" * 200_000).error
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_every_history_is_closed_with_its_rows_result_once_the_executor_is(with_storage, size):
+    async def execute_all(executor):
+        return await asyncio.gather(*(executor.execute(new_id(), "x" * size + str(n), ()) for n in range(12)))
+
+    with executor_of(with_storage, lambda text: text.upper()) as executor:
+        traces = background.wait(execute_all(executor))
+    histories = [background.wait(fetch_flow_history(with_storage, each.workflow_id)) for each in traces]
+    expected = [("completed", "X" * size + str(n)) for n in range(12)]
+    assert [(each.status, each.output) for each in traces] == expected
+    assert [(each.trace.status, each.trace.output) for each in histories] == expected
+
+
+def test_a_history_is_not_read_without_the_files_of_its_large_values(with_storage, connection):
+    trace = flow_rows.execute(with_storage, lambda _: "x" * 200_000)
+    with pytest.raises(Error, match="kept in its workspace"):
+        background.wait(fetch_flow_history(connection, trace.workflow_id))
+
+
+def test_a_history_with_values_in_the_sdks_storage_is_read(with_storage):
+    with_storage.flow_client = with_storage.client  # As 0.1.0 wrote them.
+    trace = flow_rows.execute(with_storage, lambda text: text.upper(), "x" * 200_000)
+    assert background.wait(fetch_flow_history(with_storage, trace.workflow_id)).trace.output == "X" * 200_000
