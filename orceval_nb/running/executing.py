@@ -37,6 +37,11 @@ class RowExecutor:
         self._journal, self._record = journal, record
         self._began = time.monotonic()
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the target's code runs in another process."""
+        return self._executor.is_elsewhere
+
     async def trace(self, unit: Unit) -> Trace:
         """What an earlier attempt left, or else a new execution."""
         while (trace := await self.recover(unit)) is None:

@@ -155,7 +155,7 @@ class RunJob(Job):
                 self.run.note_mixed(reason)
                 raise CodeChanged(f"{self.run.label}: {reason}") from None
             if self._executor and self.run.manifest.surroundings.values:
-                await asyncio.to_thread(note_drift, self.run)
+                await asyncio.to_thread(note_drift, self.run, is_elsewhere=self._executor.is_elsewhere)
         except Exception as fault:
             self._break(fault)
         self._next_check = began + (time.monotonic() - began) / _SHARE_FOR_CHECKS

@@ -121,7 +121,7 @@ def _with_surroundings(
     """A new run's manifest with what its rows will find here. One that keeps earlier rows keeps theirs."""
     if executor is None or manifest.parent is not None:
         return manifest
-    found = Surroundings.of(target, context.store.path)
+    found = Surroundings({}) if executor.is_elsewhere else Surroundings.of(target, context.store.path)
     return structs.replace(manifest, surroundings=found)
 
 

@@ -29,6 +29,11 @@ class MeteredExecutor:
         self._executor, self._target, self._live = executor, target, live
 
     @property
+    def is_elsewhere(self) -> bool:
+        """As its executor's."""
+        return self._executor.is_elsewhere
+
+    @property
     def writes_unannounced(self) -> bool:
         """As its executor's."""
         return self._executor.writes_unannounced

@@ -12,9 +12,10 @@ def surroundings_of(run: StoredRun) -> Surroundings:
     return run.manifest.surroundings.mixed_in(_noted(run))
 
 
-def note_drift(run: StoredRun) -> None:
-    """Record for good those that its rows would now find otherwise than its first did."""
-    drifted = run.manifest.surroundings.drifted(run.folder.parents[2])
+def note_drift(run: StoredRun, *, is_elsewhere: bool) -> None:
+    """Record for good those that its rows may now find otherwise than its first did."""
+    begun = run.manifest.surroundings
+    drifted = set(begun.values) if is_elsewhere else begun.drifted(run.folder.parents[2])
     if drifted and not drifted <= (noted := _noted(run)):
         write_json(run.folder / _DRIFTED, sorted(noted | drifted))
 

@@ -37,6 +37,10 @@ class Executor(Protocol):
     """Executes one target, under one set of options."""
 
     @property
+    def is_elsewhere(self) -> bool:
+        """Whether the target's code runs in another process."""
+
+    @property
     def writes_unannounced(self) -> bool:
         """Whether a row can write without calling `about_to_write` in this process first."""
 

@@ -87,7 +87,7 @@ def test_a_worker_executes_a_files_flow_and_stops_cleanly(orceval, write, ws, mo
     monkeypatch.setenv("ORCEVAL_TASK_QUEUE", "command line")
     code = """
         import os
-        def process_id(input): return os.getpid()
+        def process_id(input): return int(os.getenv("PROCESS_ID", os.getpid()))
         def evaluate(ws): ws.evaluate("where", process_id, [oe.Case(1, id="a")], [oe.Number(0, op=">")])
     """
     file = write("where.py", code)
@@ -96,6 +96,7 @@ def test_a_worker_executes_a_files_flow_and_stops_cleanly(orceval, write, ws, mo
             assert "'command line'" in worker.stdout.readline()
             until(lambda: orceval("run", file).code or ws.run("where").row("a").trace.output == worker.pid)
             assert ws.run("where").summary.passed == 1
+            assert ws.run("where").stored.manifest.surroundings.values == {}  # This process's say nothing.
         finally:
             worker.send_signal(signal.SIGTERM)
     assert worker.returncode == 0

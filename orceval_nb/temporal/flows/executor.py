@@ -88,6 +88,11 @@ class FlowExecutor:
         return _OwnExecutor(connection, prepared, options.concurrency)
 
     @property
+    def is_elsewhere(self) -> bool:
+        """Whether its rows go to an `orceval worker`."""
+        return bool(self._ref.content)
+
+    @property
     def writes_unannounced(self) -> bool:
         """Whether its rows can write on a worker in another process."""
         prepared = self._prepared

@@ -99,6 +99,11 @@ class WorkflowExecutor:
         return self._target.name in self._inventory.workflows and self._inventory.revision == REVISION
 
     @property
+    def is_elsewhere(self) -> bool:
+        """Whether the workflow has a worker of its own."""
+        return self._target.task_queue is not None
+
+    @property
     def writes_unannounced(self) -> bool:
         """Whether it is live: an activity, a signal or a child needs nothing of us."""
         return self._options.live
