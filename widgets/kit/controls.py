@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import ipywidgets
@@ -119,6 +119,25 @@ class Html(ipywidgets.HTML):  # type: ignore[misc]
 def text_of(html: str) -> str:
     """The words of some HTML, on one line."""
     return Markup(html.replace("<", " <")).striptags()
+
+
+class Filling:
+    """True inside `with filling():`, where code sets inputs, so that watchers can tell it from a user."""
+
+    def __init__(self, then: Callable[[], object] = lambda: None) -> None:
+        self._then, self._depth = then, 0
+
+    def __bool__(self) -> bool:
+        return self._depth > 0
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+        self._then()
 
 
 def field(label: str, control: Widget, hint: str = "") -> Stack:

@@ -1,7 +1,6 @@
 """Starting a run."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Final
 
@@ -13,6 +12,7 @@ from orceval_nb.core.wording import counted
 
 from ..kit.controls import (
     Box,
+    Filling,
     HStack,
     Html,
     Stack,
@@ -58,7 +58,7 @@ class LaunchPanel(Panel):
 
     def __init__(self, ws: "Workspace") -> None:
         super().__init__(ws)
-        self._filling = self._is_edited = False
+        self._filling, self._is_edited = Filling(then=self._changed), False
         self._last: tuple[dict[str, Any], Any] | None = None
         self._named: Run | None = None
         self._choice: object = None
@@ -128,7 +128,7 @@ class LaunchPanel(Panel):
         return Stack(*sections, HStack(self.forecast, live, dry, classes="oe-footer"), classes="oe-fitted")
 
     def _open(self) -> None:
-        with self._fill():
+        with self._filling():
             self.refresh()
             self._start_from(self._latest)
 
@@ -142,7 +142,7 @@ class LaunchPanel(Panel):
         self._sizes = {each.name: each.enabled_count for each in datasets}
         set_visible(self._empty, not datasets)
         set_visible(self._form, datasets)
-        with self._fill():
+        with self._filling():
             titles = {f"{each.name} · {counted(each.enabled_count, 'case')}": each.name for each in datasets}
             offer(self.dataset, titles)
             self.target.load(self._latest)
@@ -165,7 +165,7 @@ class LaunchPanel(Panel):
         With a `version`, that version of `flow` runs on every case with no overrides, as a gate needs it,
         and joins any `evaluation` that is named.
         """
-        with self._fill():
+        with self._filling():
             if run is not None:
                 self._copy(run)
             elif dataset is not None:
@@ -259,23 +259,13 @@ class LaunchPanel(Panel):
     def _start_from(self, runs: "Iterable[Run]") -> bool:
         """Copy the last of these runs whose dataset is stored, or else clear the grading."""
         stored = [each for each in runs if each.dataset_name in self.ws.datasets]
-        with self._fill():
+        with self._filling():
             if stored:
                 self._copy(stored[-1])
             else:
                 self.output.value = self.name.value = ""
                 self.checks.copy(())
         return bool(stored)
-
-    @contextlib.contextmanager
-    def _fill(self) -> Iterator[None]:
-        """Set several inputs as one change, which is not the user's."""
-        before, self._filling = self._filling, True
-        try:
-            yield
-        finally:
-            self._filling = before
-        self._changed()
 
     def _changed(self) -> None:
         if self.dataset.value is None:
@@ -347,7 +337,7 @@ class LaunchPanel(Panel):
 
     def started(self, run: Any) -> None:
         """Show the work. A name that was typed now goes with its target and dataset, and with no others."""
-        with self._fill():
+        with self._filling():
             self._named, self.name.value = run, ""
         self.select(**self.selection | {"run": run})
         self.go("runs", run=run)

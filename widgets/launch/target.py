@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import ipywidgets
@@ -18,7 +18,7 @@ from orceval_nb.targets.prompted import Prompted
 from orceval_nb.views.blocks import Chips
 from orceval_nb.views.flows import diagram
 
-from ..kit.controls import Box, Html, Stack, field, offer, set_visible
+from ..kit.controls import Box, Filling, Html, Stack, field, offer, set_visible
 from .conversation import ConversationForm
 from .dry_run import DryRunForm, holder_in
 from .overrides import OverridesForm
@@ -41,7 +41,7 @@ class TargetForm(Stack):
         self._runs: dict[str | None, Run] = {}
         self._observed: dict[Run, Observed] = {}
         self._shown: Target | None = None
-        self._filling = False
+        self._filling = Filling()
         self.choice = panel.watch(ipywidgets.Dropdown(), self._chosen)
         self.version = panel.watch(ipywidgets.Dropdown(), self._chosen)
         # Read on Enter and not as it is typed, because reading it may import a module.
@@ -108,7 +108,7 @@ class TargetForm(Stack):
     def _offer(self, chosen: tuple[str, str] | None = None) -> None:
         options = {name: ("flow", name) for name in self._panel.ws.flows}
         options |= {title: ("workflow", title) for title in self._workflows}
-        with self._fill():
+        with self._filling():
             offer(
                 self.choice,
                 options | {"Another Temporal workflow…": _ANOTHER, "A function or agent…": _CODE},
@@ -145,7 +145,7 @@ class TargetForm(Stack):
             self._offer(("workflow", _title(given)))
         else:
             self.choose(given.name, run.flow_version)
-        with self._fill():
+        with self._filling():
             self.dry_run.fill(self._shown, anew=True)
             self.conversation.fill(given, anew=True)
             self.overrides.copy(given, run.overrides)
@@ -196,19 +196,11 @@ class TargetForm(Stack):
         steps = self.flow.places() if self.flow else []
         return ["{{output}}", *(expression for place in steps for expression in _expressions(place))]
 
-    @contextlib.contextmanager
-    def _fill(self) -> Iterator[None]:
-        before, self._filling = self._filling, True
-        try:
-            yield
-        finally:
-            self._filling = before
-
     def _chosen(self) -> None:
         if self._filling:
             return
         kind, name = self.choice.value
-        with self._fill():
+        with self._filling():
             if kind == "flow":
                 self._offer_versions(name)
             found = None
