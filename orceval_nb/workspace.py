@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
-from msgspec import structs
 
 from orceval_nb.cases import Case, Source
 from orceval_nb.core import background
@@ -17,21 +16,20 @@ from orceval_nb.core.values import Json
 from orceval_nb.gates.gate import Gate
 from orceval_nb.results.batch import Batch, PreparedBatch
 from orceval_nb.results.execution import Execution
+from orceval_nb.results.listing import list_executions
 from orceval_nb.results.monitoring import Monitored, monitor
-from orceval_nb.results.prepared import PreparedRun, prepare_evaluation
+from orceval_nb.results.prepared import PreparedRun, forecast_evaluation, prepare_again, prepare_evaluation
 from orceval_nb.results.production import PreparedScore, prepare_score, score
 from orceval_nb.results.run import Run
 from orceval_nb.results.work_list import WorkList
 from orceval_nb.running import single
 from orceval_nb.running.context import Context
-from orceval_nb.running.forecast import Forecast, forecast
+from orceval_nb.running.forecast import Forecast
 from orceval_nb.running.plan import RunSettings, plan_evaluation
 from orceval_nb.running.recording import plan_recording
-from orceval_nb.running.replan import last_executed, plan_as_last_time
 from orceval_nb.store.folder import is_workspace
 from orceval_nb.store.listing import table_of
 from orceval_nb.targets import Workflow, as_target
-from orceval_nb.temporal.engine import Listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -242,10 +240,7 @@ class Workspace:
         is run against its flow's draft. Any argument of `evaluate` can be changed. A published version stays
         that version, and a live run is live again.
         """
-        last = like.stored if like else None
-        if last is None and dataset is not None and (name := self.datasets.of(dataset).name):
-            last = last_executed(self._context.store.runs()).get(name)
-        return PreparedRun(self._context, plan_as_last_time(self._context, dataset, last, **changes))
+        return prepare_again(self._context, dataset, like, **changes)
 
     def prepare_evaluation(
         self, name: str, target: object, dataset: Source, evaluators: object = (), **settings: Any
@@ -278,14 +273,7 @@ class Workspace:
 
         With `trial=5` it is scaled from a dry side run of five cases instead, which is paid for.
         """
-        settings["purpose"] = "forecast"
-        settings.pop("wait", None)
-        plan = plan_evaluation(self._context, name, target, dataset, evaluators, **settings)
-        if not trial:
-            return forecast(self._context, plan)
-        small: dict[str, Any] = settings | {"sample": trial, "repeat": 1, "live": False}
-        tried = plan_evaluation(self._context, f"{name} (forecast)", target, dataset, evaluators, **small)
-        return forecast(self._context, plan, Run.of_plan(self._context, tried, wait=True).stored)
+        return forecast_evaluation(self._context, name, target, dataset, evaluators, trial, **settings)
 
     def run(self, name: str, version: int | None = None) -> Run:
         """A stored run, by default the latest version of its evaluation."""
@@ -441,11 +429,13 @@ class Workspace:
 
     def executions_pl(self, query: str | None = None, limit: int = 50) -> pl.DataFrame:
         """The polars form of `executions`."""
-        found = background.wait(self._context.engine.list(query, limit))
-        return pl.DataFrame(list(map(structs.astuple, found)), Listed.__struct_fields__, orient="row")
+        return list_executions(self._context, query, limit)
 
     def executions(self, query: str | None = None, limit: int = 50) -> "pd.DataFrame":
-        """The newest executions on the server, or those that match a query in Temporal's own syntax."""
+        """The newest executions on the server, or those that match a query in Temporal's own syntax.
+
+        One that is a row of a stored run has that `run`, and the start of its `input`.
+        """
         return self.executions_pl(query, limit).to_pandas()
 
     @property

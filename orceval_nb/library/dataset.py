@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from orceval_nb.cases import Case, write_cases
 from orceval_nb.cases.frames import pandas_frame, polars_frame
 from orceval_nb.cases.records import changed_fields
-from orceval_nb.cases.revising import admitted, edited, one_case_a_check
+from orceval_nb.cases.revising import admitted, edited, execution_of, one_case_a_check
 from orceval_nb.core.errors import Error, NotFound, not_found
 from orceval_nb.core.values import Json
 from orceval_nb.core.wording import counted, joined, part_of
@@ -142,6 +142,11 @@ class Dataset:
             return f"added {counted(len(new), 'case')}"
 
         return self._revise(revise)
+
+    def same_execution(self, case: Case) -> Case | None:
+        """Its case that was captured from the same execution as this one, if it has one."""
+        origin = execution_of(case)
+        return next((each for each in self if execution_of(each) == origin), None) if origin else None
 
     def edit(self, case_id: str, /, **changes: Any) -> Self:
         """Change fields of a case, such as `expected=`. `expected=oe.ABSENT` removes the expectation.

@@ -249,6 +249,13 @@ class Datasets:
         """Every dataset's name, in order."""
         return list(map(self._name, self._latest()))
 
+    def names_for(self, target: str) -> list[str]:
+        """The datasets that suit a flow or workflow: its own, and then those that it last ran on."""
+        runs = (run for run in reversed(self._store.runs()) if run.manifest.target_name == target)
+        ran_on = (self._names.name_of(id) for id in dict.fromkeys(run.manifest.dataset for run in runs) if id)
+        names = dict.fromkeys([*(each.name for each in self if each.flow == target), *ran_on])
+        return [name for name in names if name and name in self]
+
     def history(self, name: str) -> "pd.DataFrame":
         """A dataset's versions, oldest first, with what each changed."""
         return self._frame(self._catalog.history(self._entry(name).name), ["cases", "enabled", "change"])

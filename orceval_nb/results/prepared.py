@@ -16,6 +16,7 @@ from orceval_nb.results.run import Run
 from orceval_nb.running.context import Context
 from orceval_nb.running.forecast import Forecast, forecast
 from orceval_nb.running.plan import Plan, identity, plan_evaluation
+from orceval_nb.running.replan import last_executed, plan_as_last_time
 from orceval_nb.running.stopping import StopSettings
 from orceval_nb.store.dataset_names import DatasetNames
 from orceval_nb.targets import Code, Flow, Target, Workflow
@@ -152,3 +153,33 @@ def prepare_evaluation(
         stopping.applied(plan, context.store, stop_against.stored) if stop_against else plan,
         as_draft=True,
     )
+
+
+def prepare_again(
+    context: Context, dataset: "Source | None", like: Run | None, **changes: Any
+) -> PreparedRun:
+    """Plan a whole dataset as `like` ran it, or else as it last ran."""
+    last = like.stored if like else None
+    if last is None and dataset is not None and (name := context.datasets.of(dataset).name):
+        last = last_executed(context.store.runs()).get(name)
+    return PreparedRun(context, plan_as_last_time(context, dataset, last, **changes))
+
+
+def forecast_evaluation(
+    context: Context,
+    name: str,
+    target: object,
+    dataset: Source,
+    evaluators: object,
+    trial: int,
+    **settings: Any,
+) -> Forecast:
+    """What an evaluation would cost: by earlier runs, or by a dry side run of `trial` cases."""
+    settings["purpose"] = "forecast"
+    settings.pop("wait", None)
+    plan = plan_evaluation(context, name, target, dataset, evaluators, **settings)
+    if not trial:
+        return forecast(context, plan)
+    small: dict[str, Any] = settings | {"sample": trial, "repeat": 1, "live": False}
+    tried = plan_evaluation(context, f"{name} (forecast)", target, dataset, evaluators, **small)
+    return forecast(context, plan, Run.of_plan(context, tried, wait=True).stored)

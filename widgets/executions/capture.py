@@ -7,7 +7,6 @@ import ipywidgets
 
 from orceval_nb.cases import Case
 from orceval_nb.cases.records import changed_fields
-from orceval_nb.cases.revising import execution_of
 from orceval_nb.core.errors import Error
 from orceval_nb.library.dataset import Dataset
 from orceval_nb.results.execution import Execution
@@ -55,10 +54,7 @@ class Capture(Stack):
         )
         self._changed()
         self.refresh()
-        runs = panel.ws.runs_pl.filter(target=execution.target or "").reverse()
-        own = [each.name for each in panel.ws.datasets if each.flow and each.flow == execution.target]
-        fitting = (name for name in (*own, *runs["dataset"].drop_nulls()) if name in panel.ws.datasets)
-        self.dataset.value = next(fitting, _NEW)
+        self.dataset.value = next(iter(panel.ws.datasets.names_for(execution.target or "")), _NEW)
 
     def refresh(self) -> None:
         """Offer the datasets that there are now."""
@@ -95,8 +91,7 @@ class Capture(Stack):
             self._add(ws.datasets.add(name, [], flow=target if target and target in ws.flows else None), case)
 
     def _add(self, dataset: Dataset, case: Case) -> None:
-        before, origin = dataset.version, execution_of(case)
-        twin = next((each for each in dataset if execution_of(each) == origin), None) if origin else None
+        before, twin = dataset.version, dataset.same_execution(case)
         changes = {name: getattr(case, name) for name in self.inputs if name != "id"}
         if twin and case.id in (None, twin.id) and changed_fields(twin, twin.changed(**changes)):
             self._panel.confirm(

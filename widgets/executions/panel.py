@@ -33,11 +33,6 @@ _SERVER, _FILE = "server", "file"
 _SOURCES: Final = {"On the server": _SERVER, "In a trace file…": _FILE}
 _UNFINISHED: Final = ("running", "continued_as_new")
 _NOT_OURS: Final = 'WorkflowId NOT STARTS_WITH "orceval-"'
-_AS_ROWS: Final = """
-    SELECT DISTINCT ON (workflow_id)
-        workflow_id, evaluation || ' v' || version AS run, left(input, 300) AS input
-    FROM rows WHERE workflow_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY version
-"""
 _ON_SERVER: Final = [
     Column("Status", "nowrap", "110px"),
     Column("Run or type", "line", "18%"),
@@ -223,9 +218,7 @@ class ExecutionsPanel(Panel):
                     "place"
                 )
             if source == _SERVER:
-                listed = self.ws.executions_pl(query, _MOST_LISTED).cast({"workflow_id": pl.String})
-                known = self.ws.sql_pl(_AS_ROWS, [listed["workflow_id"].to_list()])
-                return listed.join(known, on="workflow_id", how="left", maintain_order="left")
+                return self.ws.executions_pl(query, _MOST_LISTED)
             columns = "workflow_id", "execution_status", "case_id", "input", "actual_output", "latency_ms"
             rows = self.ws.run(*source).scan().drop_nulls("workflow_id")
             return rows.select(columns).with_columns(pl.col("input", "actual_output").str.head(300)).collect()

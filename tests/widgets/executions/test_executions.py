@@ -60,6 +60,8 @@ def test_an_execution_is_saved_once_into_its_flows_dataset(ws, panel):
     panel.press("Save as test case").press("Save case")
     assert "already has" in panel.press("Save as test case").press("Save case").error
     assert [case.input for case in ws.datasets["stock cases"]] == ["hats", "boots"]
+    ws.evaluate("stock", FLOW, ws.datasets.add("ran on", ["caps"]))
+    assert ws.datasets.names_for("stock") == ["stock cases", "ran on"]
 
 
 def test_a_runs_executions_are_searched_and_opened(ws):
