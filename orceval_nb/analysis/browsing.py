@@ -30,10 +30,11 @@ _FILTERS: Final = {
     "unchecked": pl.col("unchecked") > 0,
     "inconsistent": pl.col("passed").is_between(0, "repeats", closed="none"),
 }
+_MOVES: Final = ("regressed", "improved", "unknown")
 _CHANGE_FILTERS: Final = {
     "all": pl.lit(True),
-    "changed": pl.col("change").is_in(["regressed", "improved"]),
-    **{change: pl.col("change") == change for change in ("regressed", "improved", "changed_test", "added")},
+    "changed": pl.col("change").is_in(_MOVES),
+    **{change: pl.col("change") == change for change in (*_MOVES, "changed_test", "added")},
 }
 _ORDERS: Final = {
     "status": pl.col("passed") / pl.col("repeats"),
@@ -76,8 +77,10 @@ class Browser:
                 repeats=pl.len(),
             )
         if self.comparison is not None:
-            changes = self.comparison.table.select("case_id", "change", "baseline_passed", "baseline_repeats")
-            cases = cases.join(changes.lazy(), on="case_id")
+            changes = self.comparison.counted_table.lazy()
+            cases = cases.join(
+                changes.select("case_id", "change", "baseline_passed", "baseline_repeats"), on="case_id"
+            )
         return cases.sort("position").collect()
 
     @cached_property
@@ -127,7 +130,7 @@ class Browser:
 
         Args:
             show: all, pass (every repeat), fail, error, unchecked (any repeat) or inconsistent. With a
-                comparison: all, changed, regressed, improved, changed_test or added.
+                comparison: all, changed, regressed, improved, unknown, changed_test or added.
             search: Text to find, in any case, in the id, input, expectation, output, reason or error.
             field: Keep the cases in which this field was wrong, missing or invented.
             score: The named score to give, sort and filter as `score`, in place of the rows' own.

@@ -67,10 +67,10 @@ def show_failures(run: "Run") -> None:
 
 
 def show_diff(diff: "Diff[Run]") -> None:
-    """Print the cases that regressed and improved, and the verdict."""
+    """Print the cases that regressed, improved or are unknown, and the verdict."""
     columns = ("case_id", "input", "baseline_output", "actual_output")
-    for title, cases in (("Regressed", diff.regressed_pl), ("Improved", diff.improved_pl)):
-        _show_cases(title, cases.select(columns), _change)
+    for change, cases in diff.moved_cases().items():
+        _show_cases(change.title(), cases.select(columns), _change)
     say(repr(diff), "")
 
 

@@ -241,7 +241,9 @@ class GateCheck:
         baseline = max([*earned, *usable], key=lambda old: old.manifest.cases_key == run.manifest.cases_key)
         if earned and earned[0] is not baseline:
             first, margin = PooledComparison(run, earned[0], pool), gate.no_worse_pct
-            is_worse = first.counts["regressed"] if margin is None else first.no_worse(margin) == "no"
+            is_worse = (
+                "regressed" in first.table["change"] if margin is None else first.no_worse(margin) == "no"
+            )
             is_worse = is_worse or bool(first.score_changes.fallen(margin))
             if is_worse and not (finding := self._compared(gate, pin, first, there)).passed:
                 yield finding

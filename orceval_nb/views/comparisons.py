@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Final, Literal
+from typing import Final
 
 import polars as pl
 from markupsafe import Markup
@@ -48,7 +48,7 @@ def compare_banner(comparison: Comparison) -> Banner:
     """Critical cases and what confirmations found, and then whether the rest is more than noise."""
     regressed, failing = len(comparison.critical_regressed), _critical_failing(comparison)
     outcomes = Counter(standing_outcomes(comparison.confirmed()).values())
-    titles = [f"{counted(regressed, 'critical case')} regressed"] * bool(regressed)
+    titles = list(comparison.critical_falls())
     lines = comparison.leading_sentences()
     if failing:
         said = (
@@ -126,13 +126,13 @@ def _verdict_title(comparison: Comparison) -> str:
     finding = (
         "Not shown to be better or worse" if verdict == "inconclusive" else f"{verdict.title()}, beyond noise"
     )
-    moves = [f"{counts['regressed']:,} regressed, {counts['improved']:,} improved"]
+    moves = [", ".join(comparison.moves_in_words())]
     if not comparison.paired:
         moves = ["unpaired, on different cases"]
     if leading := comparison.score_changes.leading(verdict, comparison.pass_rate_verdict):
         names = ", ".join(brief(change.name, 40) for change in leading[:_MOST_IN_TITLE])
         names += f" and {len(leading) - _MOST_IN_TITLE} more" * (len(leading) > _MOST_IN_TITLE)
-        moves = moves if counts["regressed"] + counts["improved"] or not comparison.paired else []
+        moves = moves if comparison.compared > counts["unchanged"] or not comparison.paired else []
         moves.insert(0, f"{names} {'fell' if verdict == 'worse' else 'rose'}")
     return f"{finding}: {'; '.join(moves)}"
 
@@ -191,6 +191,8 @@ def compare_stats(comparison: Comparison) -> Stats:
         for change in ("regressed", "improved", "unchanged")
         if comparison.paired
     ]
+    if comparison.paired and (unknown := comparison.counts["unknown"]):
+        stats.append(Stat("Unknown", wording.count(unknown), "through errors", "error"))
     if comparison.paired and comparison.counts["changed_test"]:
         stats.append(
             Stat("Test changed", f"{comparison.counts['changed_test']:,}", "not compared", "changed_test")
@@ -207,11 +209,9 @@ def compare_stats(comparison: Comparison) -> Stats:
     return Stats(stats)
 
 
-def changed_cases(
-    comparison: Comparison, change: Literal["regressed", "improved"], most: int
-) -> Folds | None:
+def changed_cases(comparison: Comparison, change: str, most: int) -> Folds | None:
     """A line for each case that moved one way, which unfolds into both outputs. Critical cases come first."""
-    cases = comparison.regressed_pl if change == "regressed" else comparison.improved_pl
+    cases = comparison.moved_cases()[change]
     chosen = cases.sort(~pl.col("critical"), pl.col("certainty") != "clear", maintain_order=True).head(most)
     repeated = max(comparison.candidate.manifest.repeat, comparison.baseline.manifest.repeat) > 1
     lines = []

@@ -7,7 +7,8 @@ from tests.views.pages import parsed, rows_of, stats_of, text_of
 def test_a_comparison_gives_its_verdict_counts_and_what_it_left_out(subjects):
     diff = subjects["comparison"]
     html = diff._repr_html_()
-    title = "▼ 1 critical case regressed. Overall, worse, beyond noise: 11 regressed, 0 improved"
+    title = "▼ 1 critical case regressed. Overall, worse, beyond noise: 10 regressed, 0 improved"
+    title += ", 1 unknown through errors"
     assert f"{title} 1 critical case regressed: 'c9'. On the 39 cases compared" in text_of(html)
     assert f"A gap of that size is unlikely to be chance. {diff.verdict_in_words}" in text_of(html)
     assert stats_of(html)["Change in pass rate"] == "−28.2 points"

@@ -32,7 +32,11 @@ ERRORS = "Errors count as not passed: 1 error in triage v2."
             "run",
             "1 critical case did not pass. triage v2 passed 70% of its tests, and is worse than triage v1",
         ),
-        ("comparison", "1 critical case regressed. Overall, worse, beyond noise: 11 regressed, 0 improved"),
+        (
+            "comparison",
+            "1 critical case regressed. Overall, worse, beyond noise: "
+            "10 regressed, 0 improved, 1 unknown through errors",
+        ),
         ("study", "Recommended: triage v3"),
     ],
 )

@@ -211,7 +211,8 @@ class CaseTable(Stack):
 def _result(case: dict[str, Any]) -> Pill:
     passes = f"{case['passed']}/{case['repeats']}"
     if (change := case.get("change")) not in (None, "unchanged"):
-        counted = change in ("regressed", "improved") and case["repeats"] + case["baseline_repeats"] > 2
+        has_moved = change in ("regressed", "improved", "unknown")
+        counted = has_moved and case["repeats"] + case["baseline_repeats"] > 2
         return Pill(
             change, f"{case['baseline_passed']}/{case['baseline_repeats']} → {passes}" if counted else None
         )

@@ -142,7 +142,7 @@ class ComparePanel(Panel):
         self.select(run=self.diff.runs[0], baseline=self.diff.runs[1])
 
     def _changed(self) -> int:
-        return self.diff.counts["regressed"] + self.diff.counts["improved"]
+        return self.diff.compared - self.diff.counts["unchanged"]
 
     def _offer_baselines(self) -> None:
         run, baseline = self.diff.runs

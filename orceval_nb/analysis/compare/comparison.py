@@ -262,8 +262,8 @@ class Comparison(Headline):
 
     def _scope(self) -> tuple[str, str]:
         """The cases that were compared, and what became of them, in words."""
-        moves = f"; {self.counts['regressed']:,} regressed and {self.counts['improved']:,} improved"
-        return counted(int(self._observed.cases), "case"), moves
+        *first, last = self.moves_in_words()
+        return counted(int(self._observed.cases), "case"), f"; {', '.join(first)} and {last}"
 
     def _ending(self) -> str:
         left_out = [f"{self.counts[key]:,} {words}" for key, words in _LEFT_OUT.items() if self.counts[key]]

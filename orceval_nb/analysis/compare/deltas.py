@@ -18,7 +18,10 @@ _LIKE_LOAD: Final = 1.15
 
 
 def metric_pairs(candidate: StoredRun, baseline: StoredRun, ids: pl.DataFrame) -> pl.LazyFrame:
-    """One record a case and metric: each side's pass_pct, mean score and first value."""
+    """One record a case and metric: each side's pass_pct, mean score and first value.
+
+    `best_pct` is the pass_pct had every check that errored passed.
+    """
 
     def side(run: StoredRun, prefix: str) -> pl.LazyFrame:
         rows = run.scan().select("case_id", "repeat", "verdicts").join(ids.lazy(), on="case_id", how="semi")
@@ -26,6 +29,7 @@ def metric_pairs(candidate: StoredRun, baseline: StoredRun, ids: pl.DataFrame) -
         verdicts = verdicts.filter(~pl.col("status").is_in(["skipped", "measured"]))
         return verdicts.group_by("case_id", metric="name").agg(
             (100 * (pl.col("status") == "pass").mean()).alias(f"{prefix}pass_pct"),
+            (100 * (pl.col("status") != "fail").mean()).alias(f"{prefix}best_pct"),
             pl.col("score").fill_nan(None).mean().alias(f"{prefix}score"),
             pl.col("actual").get(pl.col("repeat").arg_min()).alias(f"{prefix}value"),
         )
@@ -42,8 +46,8 @@ def metric_totals(pairs: pl.LazyFrame) -> pl.DataFrame:
         pl.col("baseline_pass_pct", "pass_pct").mean(),
         gain.mean().alias("delta_pct"),
         pl.col("baseline_score", "score").filter(both_scored).mean(),
-        regressed=(gain < 0).sum(),
-        improved=(gain > 0).sum(),
+        regressed=(pl.col("best_pct") < pl.col("baseline_pass_pct")).sum(),
+        improved=(pl.col("pass_pct") > pl.col("baseline_best_pct")).sum(),
     )
     return totals.sort("delta_pct", "metric").collect()
 

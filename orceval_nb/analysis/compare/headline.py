@@ -47,13 +47,19 @@ class Headline(SideBySide):
             found.append(known)
         return found
 
+    def critical_falls(self) -> dict[str, list[str]]:
+        """The ids in `critical_regressed`, under a title such as "2 critical cases regressed"."""
+        if not self.critical_regressed:
+            return {}
+        cases, falls = self.counted_table.filter(pl.col("case_id").is_in(self.critical_regressed)), {}
+        for change, words in {"regressed": "regressed", "unknown": "errored, and may have regressed"}.items():
+            if ids := cases.filter(change=change)["case_id"].to_list():
+                falls[f"{counted(len(ids), 'critical case')} {words}"] = ids
+        return falls
+
     def critical_in_words(self) -> str:
-        """Which critical cases regressed, or nothing if none did."""
-        if not (ids := self.critical_regressed):
-            return ""
-        errored = self.table.filter(pl.col("case_id").is_in(ids), certainty="error").height
-        doubt = f" Errors make the difference in {errored:,} of them." if errored else ""
-        return f"{counted(len(ids), 'critical case')} regressed: {listed(ids)}.{doubt}"
+        """Which critical cases regressed or may have, or nothing if none did."""
+        return " ".join(f"{said}: {listed(ids)}." for said, ids in self.critical_falls().items())
 
     def leading_sentences(self) -> list[str]:
         """The regressed critical cases, and then each confirmation, in words."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
@@ -21,6 +21,8 @@ from orceval_nb.core.frames import AsPandas
 if TYPE_CHECKING:
     from orceval_nb.store import Row, StoredRun
     from orceval_nb.targets.changes import Change
+
+_IS_UNKNOWN: Final = pl.col("certainty") == "error"
 
 
 class SideBySide:
@@ -51,13 +53,30 @@ class SideBySide:
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """Cases by change: regressed, improved, unchanged, changed_test, added, removed and so on."""
-        return dict.fromkeys(CHANGES, 0) | dict(self._matched["change"].value_counts().rows())
+        """Cases by change: regressed, improved, unchanged, changed_test, added, removed and so on.
+
+        One that moved only by rows that might have passed is counted as `unknown`. The tables `regressed` and
+        `improved` still list it, and a gate holds a fall against the candidate.
+        """
+        counts = dict.fromkeys(CHANGES, 0) | dict(self._matched["change"].value_counts().rows())
+        for change, count in self._unknown_moves["change"].value_counts().rows():
+            counts[change] -= count
+        return counts | {"unknown": len(self._unknown_moves)}
+
+    @cached_property
+    def _unknown_moves(self) -> pl.DataFrame:
+        has_unknown = pl.col("unknown") + pl.col("baseline_unknown") > 0
+        return presented(self._matched.filter(has_unknown)).filter(_IS_UNKNOWN)
+
+    def moves_in_words(self) -> list[str]:
+        """How many cases regressed and improved, and how many are unknown if any are."""
+        moves = [f"{self.counts[change]:,} {change}" for change in ("regressed", "improved")]
+        return moves + [f"{self.counts['unknown']:,} unknown through errors"] * bool(self.counts["unknown"])
 
     @property
     def compared(self) -> int:
         """The number of cases that both runs tested in the same way."""
-        return sum(self.counts[change] for change in COMPARED)
+        return sum(self.counts[change] for change in (*COMPARED, "unknown"))
 
     @cached_property
     def critical_ids(self) -> list[str]:
@@ -67,7 +86,7 @@ class SideBySide:
 
     @cached_property
     def critical_regressed(self) -> list[str]:
-        """The ids of the critical cases that regressed, in the dataset's order."""
+        """The ids of the critical cases that regressed, or may have, in the dataset's order."""
         cases = self._matched.filter(pl.col("case_id").is_in(self.critical_ids), change="regressed")
         return cases.sort("position")["case_id"].to_list()
 
@@ -75,6 +94,19 @@ class SideBySide:
     def table(self) -> pl.DataFrame:
         """One record a case: case_id, change, certainty, edited; (baseline_)passed, repeats and errors."""
         return self._with_outside(presented(self._matched))
+
+    @property
+    def counted_table(self) -> pl.DataFrame:
+        """`table`, with each case's `change` as `counts` has it."""
+        return self.table.with_columns(
+            change=pl.when(_IS_UNKNOWN).then(pl.lit("unknown")).otherwise("change")
+        )
+
+    def moved_cases(self) -> dict[str, pl.DataFrame]:
+        """The cases that `counts` has as regressed, improved and unknown."""
+        tables = {"regressed": self.regressed_pl, "improved": self.improved_pl}
+        known = {change: cases.filter(~_IS_UNKNOWN) for change, cases in tables.items()}
+        return known | {"unknown": pl.concat(tables.values()).filter(_IS_UNKNOWN)}
 
     @property
     def cases_pl(self) -> pl.DataFrame:
@@ -117,7 +149,7 @@ class SideBySide:
 
     def _with_outside(self, cases: pl.DataFrame) -> pl.DataFrame:
         ids = pl.Series([change.case_id for change in self.outside_changes], dtype=pl.String)
-        is_outside = pl.col("case_id").is_in(ids.implode()) & (pl.col("certainty") != "error")
+        is_outside = pl.col("case_id").is_in(ids.implode()) & ~_IS_UNKNOWN
         return cases.with_columns(
             certainty=pl.when(is_outside).then(pl.lit("outside")).otherwise("certainty")
         )
@@ -133,7 +165,8 @@ class SideBySide:
         moved = (
             pl.col(name).ne_missing(pl.col(f"baseline_{name}")) for name in ("pass_pct", "score", "value")
         )
-        return self._metric_pairs().filter(pl.any_horizontal(moved)).sort("case_id", "metric").collect()
+        pairs = self._metric_pairs().drop("best_pct", "baseline_best_pct")
+        return pairs.filter(pl.any_horizontal(moved)).sort("case_id", "metric").collect()
 
     def _metric_pairs(self) -> pl.LazyFrame:
         return deltas.metric_pairs(self.candidate, self.baseline, self._compared_ids)

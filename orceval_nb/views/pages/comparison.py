@@ -92,6 +92,7 @@ class ComparisonPage(Page):
             fields.changed_fields_table(self._fields),
             comparisons.changed_cases(self.comparison, "regressed", most_cases),
             comparisons.changed_cases(self.comparison, "improved", most_cases),
+            comparisons.changed_cases(self.comparison, "unknown", most_cases),
             comparisons.metric_table(self.comparison),
             comparisons.left_out(self.comparison, most_cases),
         ]
@@ -119,8 +120,11 @@ class ComparisonPage(Page):
         yield "Cases", cases.with_columns(confirmed=confirmed) if outcomes else cases
         if (reruns := comparisons.confirmed_cases(comparison)) is not None:
             yield "Reruns", reruns
-        yield "Regressed", comparison.regressed_pl.sort(~pl.col("critical"), maintain_order=True)
-        yield "Improved", comparison.improved_pl
+        moved = comparison.moved_cases()
+        yield "Regressed", moved["regressed"].sort(~pl.col("critical"), maintain_order=True)
+        yield "Improved", moved["improved"]
+        if len(moved["unknown"]):
+            yield "Unknown", moved["unknown"]
         if len(comparison.scores_pl):
             yield "Scores", comparison.scores_pl
         if len(self._fields):
@@ -161,7 +165,7 @@ class ComparisonPage(Page):
         if not comparison.paired:
             return
         reasons = dict(comparison.regressed_pl.select("case_id", "reason").rows())
-        for case in comparison.table.iter_rows(named=True):
+        for case in comparison.counted_table.iter_rows(named=True):
             yield _outcome(case, reasons.get(case["case_id"]) or "")
 
 

@@ -1,11 +1,15 @@
 """Which errored rows are failures and which are unknown, and what a comparison makes of each."""
 
+import re
+
 import pytest
 from msgspec import structs
 
 import orceval_nb as oe
+from orceval_nb.analysis.browsing import Browser
 from orceval_nb.analysis.compare.comparison import Comparison
 from orceval_nb.core.trace import Trace, Usage
+from orceval_nb.gates.gate import regression_finding
 from orceval_nb.store import Store
 from tests.analysis.outcomes import recorded
 
@@ -99,3 +103,32 @@ def test_latency_under_another_load_is_not_put_down_to_the_target(embedded_ws, c
     diff = Comparison(candidate, baseline)
     assert diff.usage_pl.row(0)[:4] == ("latency_ms", 500, 100, change_pct)
     assert ("from 16 to 2" in diff.latency_caveat) == (change_pct is None)
+
+
+def test_a_case_that_moved_only_by_an_outage_is_counted_as_unknown_and_still_fails_a_gate(embedded_ws):
+    baseline = recorded(embedded_ws, "pppfe")
+    diff = recorded(embedded_ws, "feepp").compare(baseline)
+    assert [diff.counts[change] for change in ("regressed", "improved", "unknown")] == [1, 1, 3]
+    assert (diff.compared, list(diff.regressed["certainty"])) == (5, ["unconfirmed", "error", "error"])
+    assert "1 regressed, 1 improved and 3 unknown through errors" in diff.conclusion
+    text = diff.report(embedded_ws.path / "r.md").read_text(encoding="utf-8")
+    assert "1 regressed, 1 improved, 3 unknown through errors" in text
+    assert re.findall(r"(?i)unknown \| \W*(c\d).*due to errors", text) == ["c1", "c2", "c4"]
+    assert Browser(diff.candidate, diff).counts["unknown"] == 3
+
+    down = with_traces(embedded_ws, recorded(embedded_ws, "eeeee"), Trace(status="failed", outage="provider"))
+    outage = Comparison(down, baseline.stored)
+    assert (outage.counts["regressed"], outage.counts["unknown"]) == (0, 3)
+    assert not regression_finding(oe.Gate("e"), outage).passed
+
+
+def test_a_check_that_errored_has_not_regressed(embedded_ws):
+    def judged(output):
+        return {"yes": True, "no": False}[output]
+
+    cases = [oe.Case(n, id=str(n)) for n in range(3)]
+    before, after = (
+        embedded_ws.record("e", cases, dict(zip("012", outputs, strict=True)), [judged])
+        for outputs in (["yes", "yes", "?"], ["no", "?", "yes"])
+    )
+    assert after.compare(before).metrics_pl.select("regressed", "improved").rows() == [(1, 0)]

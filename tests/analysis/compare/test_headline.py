@@ -19,10 +19,11 @@ def test_critical_regressions_lead_whatever_the_statistics_say(tmp_path):
         # The candidate no longer marks c1 as critical, and has no output for c2.
         wrong = {key: value for key, value in right.items() if key != "c2"} | {"c0": -1, "c1": -1, "c3": -1}
         diff = ws.record("e", cases({0, 2}), wrong).compare(before)
-        said = "3 critical cases regressed: 'c0', 'c1' and 'c2'. Errors make the difference in 1 of them."
+        said = "2 critical cases regressed: 'c0' and 'c1'. "
+        said += "1 critical case errored, and may have regressed: 'c2'."
         assert (diff.verdict, diff.critical_regressed) == ("inconclusive", ["c0", "c1", "c2"])
         assert repr(diff).startswith(f"{said} Inconclusive: ")
-        assert "▼ 3 critical cases regressed. Overall, not shown" in text_of(diff._repr_html_())
+        assert "▼ 2 critical cases regressed. 1 critical case errored, and may" in text_of(diff._repr_html_())
         first = ElementTree.parse(diff.report(tmp_path / "r.xml")).find(".//testcase")
         assert (first.get("name"), first[0].tag, first[0].get("message")) == (
             "(critical cases)",
