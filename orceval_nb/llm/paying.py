@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import contextvars
 import dataclasses
+import os
+import threading
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
@@ -22,6 +25,7 @@ _LENGTHS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutp
 _SECTIONS = ("generationConfig", "generation_config", "inferenceConfig", "extra_body")
 # With these, the provider adds to the prompt what the request does not hold.
 _KEPT_ELSEWHERE = ("previous_response_id", "conversation", "cachedContent")
+_IMPORT = uuid.uuid4().hex  # Processes on two machines can have one id.
 
 
 class OverBudget(Halt):
@@ -41,6 +45,32 @@ Settle = Callable[[Usage | None], None]
 """Ends a reservation, once. None says that the call was not billed, and a usage with no cost keeps it."""
 
 
+class Caller(NamedTuple):
+    """Where a call is made, in terms that hold across processes."""
+
+    thread: str
+    task: int | None = None
+    """None if the call blocks its thread."""
+    activity: str = ""
+    attempt: str = ""
+    """These two are set on a worker elsewhere."""
+
+    @classmethod
+    def here(cls, *, blocking: bool) -> "Caller":
+        """The running code."""
+        thread = f"{_IMPORT}/{os.getpid()}/{threading.get_ident()}"
+        return cls(thread, None if blocking else id(asyncio.current_task()))
+
+    def can_wait_for(self, other: "Caller") -> bool:
+        """Whether the other's call can end while this one waits.
+
+        An open stream of its own thread or task cannot, nor can the call of an attempt whose worker died.
+        """
+        if self.activity == other.activity and self.attempt != other.attempt:
+            return False
+        return other.thread != self.thread or self.task not in (None, other.task)
+
+
 class Payer(Protocol):
     """One row's way to its ledger. Any thread may use it."""
 
@@ -51,11 +81,8 @@ class Payer(Protocol):
     is_capped: bool
     """Whether a budget holds, so that its calls may have to wait."""
 
-    def reserve(self, quote: Quote, *, blocking: bool, caller: object = None) -> Future[Settle]:
-        """A reservation, once there is money for it. It fails with OverBudget if there never will be.
-
-        `caller` stands for the thread of a call that is made in another process.
-        """
+    def reserve(self, quote: Quote, caller: Caller) -> Future[Settle]:
+        """A reservation, once there is money for it. It fails with OverBudget if there never will be."""
 
 
 payers: dict[str, Payer] = {}
@@ -106,7 +133,7 @@ def quote(model: str, request: Mapping[str, Any], size: int, prices: Prices, *, 
 
 async def reserved(payer: Payer, call: Quote, *, blocking: bool = False) -> Settle:
     """Wait for a reservation, or raise OverBudget."""
-    asked = payer.reserve(call, blocking=blocking)
+    asked = payer.reserve(call, Caller.here(blocking=blocking))
     if blocking or asked.done():
         return asked.result()
     try:

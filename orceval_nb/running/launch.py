@@ -79,7 +79,9 @@ def start_across(
         for (context, _), account in zip(plans, accounts, strict=True):
             pool.ledger.join(account, context.prices.current())
         runs = []
-        for (context, plan), manifest, executor in zip(plans, manifests, executors, strict=True):
+        for (context, plan), manifest, executor, account in zip(
+            plans, manifests, executors, accounts, strict=True
+        ):
             record = WriteRecord(context.store, plan.manifest) if executor and plan.manifest.live else None
             if record:
                 record.create()
@@ -91,7 +93,7 @@ def start_across(
             undo.callback(writer.close, "stopped", "It did not start.")
             executing = None
             if plan.target and executor:
-                metered = MeteredExecutor(executor, plan.target, live=manifest.live)
+                metered = MeteredExecutor(executor, plan.target, pool.ledger, account, live=manifest.live)
                 executing = RowExecutor(run.manifest, plan.target, metered, writer.journal, record)
             runs.append((run, writer, executing))
         undo.pop_all()

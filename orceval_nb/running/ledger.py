@@ -3,7 +3,6 @@
 A call may go while what is spent and reserved is under the budget, so only the last can take it over.
 """
 
-import asyncio
 import contextlib
 import dataclasses
 import math
@@ -18,7 +17,7 @@ from orceval_nb.core import secrets, stalls
 from orceval_nb.core.errors import Error
 from orceval_nb.core.trace import Usage
 from orceval_nb.core.wording import money
-from orceval_nb.llm.paying import OverBudget, Quote, Settle
+from orceval_nb.llm.paying import Caller, OverBudget, Quote, Settle
 from orceval_nb.running.accounts import Account, needs_price, new_id, price_earlier_calls
 from orceval_nb.store.ledger_file import Cap, Charge, Cut, LedgerFile
 
@@ -49,10 +48,9 @@ class Tab:
         self.is_unseen = False
         """Whether it names no model and was seen to call none, so that it may have cost anything."""
 
-    def reserve(self, quote: Quote, *, blocking: bool, caller: object = None) -> Future[Settle]:
+    def reserve(self, quote: Quote, caller: Caller) -> Future[Settle]:
         """A reservation, once there is money for it. It fails with OverBudget if there never will be."""
-        task = None if blocking else asyncio.current_task()
-        return self.ledger.reserve(_Call(self, quote, task, caller or threading.get_ident()))
+        return self.ledger.reserve(_Call(self, quote, caller))
 
     def post(self, call: str, usd: float, *, known: bool, unpriced: Quote | None = None) -> None:
         """Write a charge down."""
@@ -69,15 +67,10 @@ class Tab:
 class _Call:
     tab: Tab
     quote: Quote
-    task: object
-    thread: object
+    caller: Caller
     id: str = dataclasses.field(default_factory=new_id)
     usd: float = 0
     has_ended: bool = False
-
-    def can_wait_for(self, other: "_Call") -> bool:
-        """Whether the other can end while this one waits. An open stream of its own thread or task cannot."""
-        return other.thread != self.thread or self.task not in (None, other.task)
 
 
 class Ledger:
@@ -92,6 +85,8 @@ class Ledger:
         """The file that new runs are to use."""
         self.own_budgets: dict[str, float | None] = {}
         """By account, for an evaluation that keeps its own budget within a batch's."""
+        self.unreserved: set[Account] = set()
+        """Those whose rows may spend without reserving. Under a budget, one such row goes at a time."""
         self.on_change: Callable[[], object] = lambda: None
         self._files: set[LedgerFile] = set()
         self._lock = threading.RLock()
@@ -154,6 +149,8 @@ class Ledger:
             tabs = [tab for tab in self._tabs if only in (None, tab.account)]
             if not tabs and left <= 0:
                 raise OverBudget(reason)
+            if account in self.unreserved and any(tab.account in self.unreserved for tab in tabs):
+                return False
             if left <= sum(map(self._still_needed, tabs)):
                 if left <= 0 or self._dearest_row is not None:
                     self._say_if_slowed(left, only)
@@ -248,9 +245,10 @@ class Ledger:
         with tab.account.file.lock:
             for left, reason, only in self._limits(tab.account):
                 if left <= 0:
-                    others = (each for each in self._in_flight if only in (None, each.tab.account))
+                    others = (each.caller for each in self._in_flight if only in (None, each.tab.account))
+                    waiting = [each.caller for each in self._waiting]
                     # Nor can two rows wait for each other's open streams.
-                    if not any(all(each.can_wait_for(other) for each in self._waiting) for other in others):
+                    if not any(all(each.can_wait_for(other) for each in waiting) for other in others):
                         raise OverBudget(reason)
                     self._say_if_slowed(left, only)
                     return None

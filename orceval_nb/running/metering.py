@@ -1,5 +1,6 @@
 """Ties each execution to its row's tab, and adds what was reported spent without being reserved."""
 
+import sys
 from collections.abc import Sequence
 
 from orceval_nb.core.chat import SIMULATED_USER
@@ -9,8 +10,8 @@ from orceval_nb.core.trace import ToolCall, Trace, Usage
 from orceval_nb.core.values import Json
 from orceval_nb.core.verdict import Grade
 from orceval_nb.llm.paying import current_payer, payers
-from orceval_nb.running.accounts import new_id
-from orceval_nb.running.ledger import Tab
+from orceval_nb.running.accounts import Account, new_id
+from orceval_nb.running.ledger import Ledger, Tab
 from orceval_nb.running.writes import held, shows_a_write
 from orceval_nb.targets import Target, Workflow
 from orceval_nb.temporal.executor import Executor
@@ -20,13 +21,30 @@ _CUT_AFTER_A_WRITE = (
     "outcome unknown: the budget cut this row off, and it may have begun to write. "
     "See what it did before you run it again with retry_errors(outcome_unknown=True)."
 )
+_CANNOT_RESERVE = (
+    "its worker cannot reserve model calls. Add oe.Plugin() to the worker, from this release of orceval-nb, "
+    "and more can go at once."
+)
+_DID_NOT_RESERVE = (
+    "a row reported a cost that no call had reserved. A call is reserved if it is made over HTTP, here or on "
+    "a worker that has the orceval plugin."
+)
 
 
 class MeteredExecutor:
-    """An executor that gives no trace of an execution which was refused a call, however that ended."""
+    """An executor that gives no trace of an execution which was refused a call, however that ended.
 
-    def __init__(self, executor: Executor, target: Target, *, live: bool) -> None:
+    While its rows may spend without reserving, it has the ledger admit one at a time.
+    """
+
+    def __init__(
+        self, executor: Executor, target: Target, ledger: Ledger, account: Account, *, live: bool
+    ) -> None:
         self._executor, self._target, self._live = executor, target, live
+        self._is_elsewhere = isinstance(target, Workflow) and bool(target.task_queue)
+        self._is_slowed = False
+        if self._is_elsewhere:  # Until a row has ended, nothing shows which workers its activities reach.
+            ledger.unreserved.add(account)
 
     @property
     def is_elsewhere(self) -> bool:
@@ -38,15 +56,22 @@ class MeteredExecutor:
         """As its executor's."""
         return self._executor.writes_unannounced
 
+    @property
+    def reserves_calls(self) -> bool:
+        """As its executor's."""
+        return self._executor.reserves_calls
+
     async def execute(
         self, workflow_id: str, input: Json, recorded_calls: Sequence[ToolCall], events: Sequence[Event] = ()
     ) -> Trace:
         """Execute once, on the tab of the running row."""
         tab = payers[workflow_id] = _tab()
         tab.workflow_id = workflow_id
+        if not self.reserves_calls:
+            self._slow_down(tab, _CANNOT_RESERVE)
         try:
-            is_elsewhere = isinstance(self._target, Workflow) and self._target.task_queue
-            release = tab.ledger.hold(tab, workflow_id) if is_elsewhere else None
+            is_held = self._is_elsewhere and not (tab.is_capped and self.reserves_calls)
+            release = tab.ledger.hold(tab, workflow_id) if is_held else None
             trace = await self._executor.execute(workflow_id, input, recorded_calls, events)
             if release:
                 release()
@@ -55,8 +80,12 @@ class MeteredExecutor:
             tab.workflow_id = None
         if tab.refusal:
             raise tab.refusal
-        _add_unreserved(tab, trace, tab.spent_usd)
         failed = trace.status != "completed"
+        if unreserved := _unreserved(trace, tab.spent_usd):
+            tab.post(new_id(), unreserved, known=True)
+            self._slow_down(tab, _DID_NOT_RESERVE)
+        elif self._is_elsewhere and not self._is_slowed and (tab.calls or not failed):
+            tab.ledger.unreserved.discard(tab.account)
         is_unknown = _is_unknown(trace.usage) and not all_missed(trace.model_calls)
         was_seen = tab.calls or any(call.reused for call in trace.model_calls)
         if trace.user_calls:  # Its reservations are on the tab too, and say nothing of the target's.
@@ -66,6 +95,13 @@ class MeteredExecutor:
             tab.ledger.add_unknown(tab, (each.model for each in trace.steps), failed=failed)
         return trace
 
+    def _slow_down(self, tab: Tab, why: str) -> None:
+        if tab.is_capped and not self._is_slowed:
+            self._is_slowed = True
+            tab.ledger.unreserved.add(tab.account)
+            name = self._target.name
+            print(f"To keep to the budget, {name!r} runs one row at a time: {why}", file=sys.stderr)
+
     async def recover(self, workflow_id: str, events: Sequence[Event] = ()) -> Trace | None:
         """Settle an earlier execution. None means that it is safe to run again."""
         tab, trace = _tab(), await self._executor.recover(workflow_id, events)
@@ -73,7 +109,9 @@ class MeteredExecutor:
             return None
         if trace.spent_usd:
             tab.post(workflow_id, 0, known=True)  # Its history takes the place of what was held for it.
-            _add_unreserved(tab, trace, tab.account.file.spent_on(tab.row))
+            if unreserved := _unreserved(trace, tab.account.file.spent_on(tab.row)):
+                call = _only_open_call(tab) if tab.is_capped and self.reserves_calls else None
+                tab.post(call or new_id(), unreserved, known=True)
         if workflow_id not in tab.account.file.read().cut:
             return trace
         return held(trace, _CUT_AFTER_A_WRITE) if self._live and shows_a_write(trace, self._target) else None
@@ -88,19 +126,27 @@ def add_reported(tab: Tab, grade: Grade, calls_before: int, spent_before: float)
     if given := [verdict.usage for verdict in grade.verdicts if verdict.usage]:
         calls = [call for call in grade.model_calls if call.evaluator != SIMULATED_USER]
         counted = tab.spent_usd - spent_before + reused_usd(calls)
-        _add_beyond(tab, sum(usage.cost_usd or 0 for usage in given), counted)
+        if unreserved := _beyond(sum(usage.cost_usd or 0 for usage in given), counted):
+            tab.post(new_id(), unreserved, known=True)
         was_seen = tab.calls > calls_before or any(call.reused for call in calls)
         if not was_seen and any(_is_unknown(each) and each.total_tokens for each in given):
             tab.ledger.add_unknown(tab, (), failed=False)
 
 
-def _add_unreserved(tab: Tab, trace: Trace, paid: float) -> None:
-    _add_beyond(tab, trace.spent_usd, paid + reused_usd([*trace.model_calls, *trace.user_calls]))
+def _unreserved(trace: Trace, paid: float) -> float:
+    return _beyond(trace.spent_usd, paid + reused_usd([*trace.model_calls, *trace.user_calls]))
 
 
-def _add_beyond(tab: Tab, reported: float | None, counted: float) -> None:
-    if reported and reported - counted > _ROUNDING_USD:
-        tab.post(new_id(), reported - counted, known=True)
+def _beyond(reported: float | None, counted: float) -> float:
+    return reported - counted if reported and reported - counted > _ROUNDING_USD else 0
+
+
+def _only_open_call(tab: Tab) -> str | None:
+    """A row's one call of unknown cost. It ended on a worker elsewhere while the run's process was gone."""
+    balance = tab.account.balance
+    charges = balance.unsettled.copy().values() if balance else ()
+    calls = [charge.call for charge in charges if charge.row == tab.row]
+    return calls[0] if len(calls) == 1 else None
 
 
 def _is_unknown(usage: Usage | None) -> bool:

@@ -44,6 +44,10 @@ class Executor(Protocol):
     def writes_unannounced(self) -> bool:
         """Whether a row can write without calling `about_to_write` in this process first."""
 
+    @property
+    def reserves_calls(self) -> bool:
+        """Whether its worker can reserve model calls in the ledger of a run that has a budget."""
+
     async def execute(
         self, workflow_id: str, input: Json, recorded_calls: Sequence[ToolCall], events: Sequence[Event] = ()
     ) -> Trace:

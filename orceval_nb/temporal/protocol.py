@@ -15,7 +15,7 @@ from orceval_nb.core.values import Json
 
 GUARDED: Final = "orceval:"
 """The start of a guarded workflow type."""
-REVISION: Final = 2
+REVISION: Final = 3
 """A change to these messages or to the guard's rules must raise it, so that older workers are refused."""
 PROBE_TYPE: Final = "OrcevalPluginProbe"
 READINESS_TYPE: Final = "OrcevalReadiness"

@@ -14,7 +14,7 @@ import pytest
 from temporalio import activity, workflow
 
 import orceval_nb as oe
-from orceval_nb.llm.paying import OverBudget, Quote
+from orceval_nb.llm.paying import Caller, OverBudget, Quote
 from orceval_nb.running.accounts import Account
 from orceval_nb.running.ledger import Ledger, Tab
 from orceval_nb.store.ledger_file import LedgerFile
@@ -235,7 +235,7 @@ def test_two_rows_do_not_wait_for_each_others_open_streams(tmp_path):
     ledger, account, dollar = Ledger(2), Account(LedgerFile(tmp_path), "run"), Quote("m", 1, 1, 1.0)
     ledger.join(account, {})
     ledger.admit(tab := Tab(ledger, account, "row", {}))
-    asked = [tab.reserve(dollar, blocking=True, caller=thread) for thread in "abab"]
+    asked = [tab.reserve(dollar, Caller(thread)) for thread in "abab"]
     assert [isinstance(each.exception(0), OverBudget) for each in asked] == [False, False, True, True]
 
 
@@ -243,7 +243,7 @@ def test_two_processes_on_one_ledger_share_its_budget(tmp_path):
     script = f"""
 import contextlib, sys
 from pathlib import Path
-from orceval_nb.llm.paying import OverBudget, Quote
+from orceval_nb.llm.paying import Caller, OverBudget, Quote
 from orceval_nb.running.accounts import Account
 from orceval_nb.running.ledger import Ledger, Tab
 from orceval_nb.store.ledger_file import LedgerFile
@@ -252,7 +252,7 @@ ledger.join(account, {{}})
 ledger.admit(tab := Tab(ledger, account, "row", {{}}))
 print(flush=True), input()
 with contextlib.suppress(OverBudget):
-    while tab.reserve(Quote("m", 1, 1, 1.0), blocking=True).result():
+    while tab.reserve(Quote("m", 1, 1, 1.0), Caller("main")).result():
         pass
 print(tab.calls)
 """

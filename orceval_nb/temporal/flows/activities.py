@@ -21,6 +21,7 @@ from orceval_nb.core.references import refuse_lost
 from orceval_nb.core.values import clip, loads
 from orceval_nb.functions import agents
 from orceval_nb.functions.lending import Loan
+from orceval_nb.llm.paying import paid_by
 from orceval_nb.targets import Tool
 from orceval_nb.targets.conversation import ChatFlow, SimulatedUser
 from orceval_nb.targets.outputs import Outputs
@@ -31,8 +32,8 @@ from orceval_nb.temporal.flows.guarding import guard_for
 from orceval_nb.temporal.flows.messages import WRITE_ONCE, ActivityResult, FlowRef, Task, packed, unpacked
 from orceval_nb.temporal.flows.prepared import OwnRow, PreparedFlow
 from orceval_nb.temporal.flows.replies import model_turn
-from orceval_nb.temporal.flows.reserving import RemotePayer
 from orceval_nb.temporal.flows.user import next_message
+from orceval_nb.temporal.reserving import RemotePayer
 from orceval_nb.temporal.server.payloads import FOLDER_VARIABLE, too_large
 
 _HEARTBEAT_SECONDS: Final = 2
@@ -245,8 +246,9 @@ async def _with_heartbeats(attempt: Coroutine[Any, Any, ActivityResult]) -> Acti
 
 
 async def _attempt_on_a_budget(prepared: PreparedFlow, task: Task, work: Work) -> ActivityResult:
-    payer = RemotePayer(task.flow_ref.ledger_queue, prepared.settings.prices)
-    async with payer.paying():
+    row = str(activity.info().workflow_id)
+    payer = RemotePayer(activity.client(), task.flow_ref.ledger_queue, row, prepared.settings.prices)
+    with paid_by(payer):
         outcome = await _attempt(prepared, task, work)
     return (
         structs.replace(outcome, value=None, fault="halt", error=payer.refusal) if payer.refusal else outcome

@@ -11,7 +11,6 @@ from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Worker
 
 from orceval_nb.core.attachments import share
 from orceval_nb.core.errors import Halt
@@ -26,10 +25,11 @@ from orceval_nb.temporal.flows.history import fetch_flow_history
 from orceval_nb.temporal.flows.limits import LONGEST_WAIT, WORKER_SILENCE
 from orceval_nb.temporal.flows.messages import FLOW_TYPE, FlowRef, Report, Start, packed, unpacked
 from orceval_nb.temporal.flows.prepared import FlowSettings, OwnRow, PreparedFlow
-from orceval_nb.temporal.flows.reserving import LedgerService
 from orceval_nb.temporal.flows.worker import flow_worker, recently_polled, shared_queue, workers_accept
+from orceval_nb.temporal.reserving import LedgerService
 from orceval_nb.temporal.server.connection import Connection
 from orceval_nb.temporal.server.payloads import too_large
+from orceval_nb.temporal.server.workers import shut_down
 
 # The most that Temporal allows. No other worker could take over, so a short one could only do harm.
 _OWN_TASK_TIMEOUT: Final = timedelta(seconds=120)
@@ -52,6 +52,8 @@ _WORKER_FAULTS: Final = (
 
 class FlowExecutor:
     """Executes one flow under one set of options, on the workers of a task queue."""
+
+    reserves_calls = True
 
     def __init__(self, connection: Connection, prepared: PreparedFlow, ref: FlowRef, task_queue: str) -> None:
         self._connection = connection
@@ -120,9 +122,13 @@ class FlowExecutor:
                 history = await fetch_flow_history(self._connection, workflow_id)
                 if history.ending == "halt":
                     raise Halt(history.trace.error) from None
-                return history.trace
-        elapsed_ms = (time.perf_counter() - began) * 1000
-        return report.completed_with(start, workflow_id, self._connection.url(workflow_id), elapsed_ms)
+                trace = history.trace
+            else:
+                url, elapsed_ms = self._connection.url(workflow_id), (time.perf_counter() - began) * 1000
+                trace = report.completed_with(start, workflow_id, url, elapsed_ms)
+            if self._ledger:
+                await self._ledger.settled(workflow_id)
+        return trace
 
     def _ref_for(self, workflow_id: str) -> FlowRef:
         if not (self._ref.content and workflow_id in payers and payers[workflow_id].is_capped):
@@ -197,13 +203,7 @@ class FlowExecutor:
     async def close(self) -> None:
         """Stop answering for the ledger. Shared workers are not ours to stop."""
         if self._ledger:
-            await self._shut_down(self._ledger.worker, self._ledger.working)
-
-    async def _shut_down(self, worker: Worker, working: asyncio.Task[None]) -> None:
-        """With a dead server this can take long, so the worker is then left to finish alone."""
-        stopping = asyncio.gather(worker.shutdown(), working, return_exceptions=True)
-        if not self._connection.lost:
-            await asyncio.wait([stopping], timeout=_CLOSE_SECONDS)
+            await shut_down(self._connection, self._ledger.worker, self._ledger.working)
 
 
 class _OwnExecutor(FlowExecutor):
@@ -237,7 +237,7 @@ class _OwnExecutor(FlowExecutor):
 
     async def close(self) -> None:
         """Stop the worker."""
-        await self._shut_down(self._worker, self._working)
+        await shut_down(self._connection, self._worker, self._working)
 
 
 async def _stuck_reason(handle: WorkflowHandle[Any, RawValue]) -> str | None:

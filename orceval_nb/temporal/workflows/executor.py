@@ -16,6 +16,7 @@ from orceval_nb.core.events import Event
 from orceval_nb.core.trace import ToolCall, Trace
 from orceval_nb.core.values import Json
 from orceval_nb.functions.lending import Loan
+from orceval_nb.llm.paying import payers
 from orceval_nb.targets.conversation import ChatWorkflow
 from orceval_nb.targets.recordings import Recordings
 from orceval_nb.targets.workflow import Workflow
@@ -26,14 +27,18 @@ from orceval_nb.temporal.history.events import HistoryCall
 from orceval_nb.temporal.history.tracing import every_call, traced
 from orceval_nb.temporal.history.watchdog import needs_plugin
 from orceval_nb.temporal.protocol import GUARDED, PROBE_TYPE, REVISION, GuardSettings, Inventory
+from orceval_nb.temporal.reserving import LedgerService
 from orceval_nb.temporal.server.connection import Connection
+from orceval_nb.temporal.server.workers import shut_down
 from orceval_nb.temporal.workflows.arguments import arguments_of, check_size, parameters_for
+from orceval_nb.temporal.workflows.budget import AddressedStarts, LedgerAddress
 from orceval_nb.temporal.workflows.chatting import ChatPlay
 from orceval_nb.temporal.workflows.checks import check_settings, override_fault, plugin_is_likely
 from orceval_nb.temporal.workflows.following import Follower
 from orceval_nb.temporal.workflows.guard import settings_argument
 from orceval_nb.temporal.workflows.integrations import client_for, plugins_for
 from orceval_nb.temporal.workflows.private_worker import PrivateWorker
+from orceval_nb.temporal.workflows.seen import with_wait
 from orceval_nb.temporal.workflows.sending import Play
 
 _PROBE_SECONDS = 20
@@ -47,7 +52,9 @@ class WorkflowExecutor:
         self._target = target
         self._options = options
         self._plugins = plugins_for(target)
-        self._client = client_for(connection, target, self._plugins)
+        interceptors = [AddressedStarts(self._ledger_address)] if target.task_queue else []
+        self._client = client_for(connection, target, self._plugins, interceptors)
+        self._ledger: LedgerService | None = None
         self._worker: PrivateWorker | None = None
         self._queue = target.task_queue or ""
         self._follower = Follower(connection, self._client, target, live=options.live)
@@ -108,6 +115,20 @@ class WorkflowExecutor:
         """Whether it is live: an activity, a signal or a child needs nothing of us."""
         return self._options.live
 
+    @property
+    def reserves_calls(self) -> bool:
+        """Whether its worker is ours, or has the plugin of this release."""
+        return self._inventory.revision == REVISION
+
+    def _reserves(self, workflow_id: str) -> bool:
+        return self.reserves_calls and workflow_id in payers and payers[workflow_id].is_capped
+
+    def _ledger_address(self, workflow_id: str) -> LedgerAddress | None:
+        if not self._reserves(workflow_id):
+            return None
+        self._ledger = self._ledger or LedgerService(self._client)
+        return LedgerAddress(self._ledger.task_queue, workflow_id, dict(self._options.prices))
+
     async def execute(
         self, workflow_id: str, input: Json, recorded_calls: Sequence[ToolCall], events: Sequence[Event] = ()
     ) -> Trace:
@@ -141,10 +162,12 @@ class WorkflowExecutor:
                 name = target.name
                 if settings:
                     name, arguments = GUARDED + name, [*arguments, settings_argument(settings)]
+                reserves = self._reserves(workflow_id)
                 stopped = await self._follower.run(
-                    workflow_id, self._queue, name, arguments, options.timeout, play
+                    workflow_id, self._queue, name, arguments, options.timeout, play, reserves=reserves
                 )
                 fetched = await FetchedExecution.of(self._client, workflow_id)
+                waited = await self._ledger.settled(workflow_id) if self._ledger else 0
         except (RPCError, Unreadable) as fault:
             await self._follower.stop(workflow_id, "It could not be evaluated.")
             if isinstance(fault, RPCError) and fault.status != RPCStatusCode.INVALID_ARGUMENT:
@@ -157,6 +180,7 @@ class WorkflowExecutor:
             return structs.replace(lost, outage="temporal")
         trace = self._trace(workflow_id, fetched, recorded_calls, events, play.as_played(fetched.workflow))
         trace = play.added_to(structs.replace(trace, input=input))
+        trace = with_wait(trace, waited) if waited else trace
         # It may have closed by itself before it was stopped. That counts only if it had got every event.
         if stopped and (trace.status == "terminated" or (trace.status == "completed" and not play.is_over)):
             refused = any(call.refusal for call in every_call(fetched.workflow))
@@ -217,7 +241,9 @@ class WorkflowExecutor:
         return "a local activity" if was_cut_off and fetched.spans.unfinished_tasks else None
 
     async def close(self) -> None:
-        """Stop the private worker, if there is one."""
+        """Stop the private worker, or stop answering for the ledger."""
+        if self._ledger:
+            await shut_down(self._connection, self._ledger.worker, self._ledger.working)
         if self._worker:
             await self._worker.close()
 

@@ -17,7 +17,6 @@ from temporalio.common import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from orceval_nb.core import stalls
-from orceval_nb.llm.paying import payers
 from orceval_nb.targets.workflow import Workflow
 from orceval_nb.temporal.executions import FetchedExecution
 from orceval_nb.temporal.flows.limits import LONGEST_WAIT
@@ -51,15 +50,22 @@ class Follower:
         arguments: list[Any],
         timeout: float,
         play: Play | None = None,
+        *,
+        reserves: bool = False,
     ) -> Stopped | None:
-        """Start an execution, send it its events, and wait for it to close."""
+        """Start an execution, send it its events, and wait for it to close.
+
+        One that `reserves` its calls under a budget may have to wait for money.
+        """
         play = play or Play(None, ())
+        margin = LONGEST_WAIT if play.may_pause or reserves else _SERVER_MARGIN
         patience = max(_LEFT_WAITING_SECONDS, timeout * _LIVE_SHARE_OF_TIMEOUT if self._live else 0)
         # A case with events says what its workflow is waiting for.
         called_back = partial(self._has_reached_out, workflow_id) if self._live and play.is_over else None
         watchdog = Watchdog(self._client, workflow_id, timeout, patience, called_back)
         waits: list[asyncio.Task[Any]] = []
-        starting = asyncio.create_task(self._start(workflow_id, queue, name, arguments, timeout, play))
+        lifetime = timedelta(seconds=timeout) + margin
+        starting = asyncio.create_task(self._start(workflow_id, queue, name, arguments, lifetime))
         try:
             handle = await asyncio.shield(starting)
             sender = Sender(self._client, watchdog, handle.first_execution_run_id or "")
@@ -101,13 +107,10 @@ class Follower:
         return bool(fetched and fetched.writers(self._target.readonly))
 
     async def _start(
-        self, workflow_id: str, queue: str, name: str, arguments: list[Any], timeout: float, play: Play
+        self, workflow_id: str, queue: str, name: str, arguments: list[Any], lifetime: timedelta
     ) -> WorkflowHandle[Any, Any]:
         deployment, _, build_id = (self._target.version or "").partition(".")
         pin = PinnedVersioningOverride(WorkerDeploymentVersion(deployment, build_id)) if build_id else None
-        is_ours = self._target.task_queue is None
-        may_wait = play.may_pause or (is_ours and workflow_id in payers and payers[workflow_id].is_capped)
-        margin = LONGEST_WAIT if may_wait else _SERVER_MARGIN
         # The server learns of a worker's version a moment after the worker starts.
         deadline = time.monotonic() + (_NEW_VERSION_SECONDS if pin else 0)
         while True:
@@ -118,10 +121,10 @@ class Follower:
                     id=workflow_id,
                     task_queue=queue,
                     result_type=RawValue,
-                    execution_timeout=timedelta(seconds=timeout) + margin,
+                    execution_timeout=lifetime,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     versioning_override=pin,
-                    request_eager_start=is_ours,
+                    request_eager_start=self._target.task_queue is None,
                 )
             except RPCError as fault:
                 if fault.status != RPCStatusCode.FAILED_PRECONDITION or time.monotonic() >= deadline:

@@ -8,7 +8,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import temporalio.client
-from temporalio.client import Client, ClientConfig
+from temporalio.client import Client, ClientConfig, Interceptor
 from temporalio.converter import DataConverter
 from temporalio.service import ConnectConfig, ServiceClient
 
@@ -34,7 +34,9 @@ def plugins_for(target: Workflow) -> list[Any]:
         ) from fault
 
 
-def client_for(connection: Connection, target: Workflow, plugins: Sequence[Any]) -> Client:
+def client_for(
+    connection: Connection, target: Workflow, plugins: Sequence[Any], interceptors: Sequence[Interceptor] = ()
+) -> Client:
     """A client that writes and reads payloads as the target's worker does."""
     converter: DataConverter = target.converter() or DataConverter.default
     if target.task_queue is None:
@@ -46,6 +48,7 @@ def client_for(connection: Connection, target: Workflow, plugins: Sequence[Any])
             external_storage=converter.external_storage or ours.external_storage,
         )
     config = connection.client_with(converter).config()
+    config["interceptors"] = [*config["interceptors"], *interceptors]
     config["plugins"] = [plugin for plugin in plugins if isinstance(plugin, temporalio.client.Plugin)]
     if target.task_queue is None:
         config["plugins"] = [*config["plugins"], _HidingPlugin()]

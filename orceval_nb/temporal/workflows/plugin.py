@@ -1,4 +1,4 @@
-"""The plugin that lets a user's own worker do dry runs and model overrides."""
+"""The plugin that lets a user's own worker do dry runs and model overrides, and keep to a budget."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -32,6 +32,7 @@ from orceval_nb.temporal.protocol import (
     REVISION,
     Inventory,
 )
+from orceval_nb.temporal.workflows.budget import ReservedActivities
 from orceval_nb.temporal.workflows.commands import CheckedInstance, Clearance
 from orceval_nb.temporal.workflows.guard import WorkerInfo, guard_for
 
@@ -39,7 +40,7 @@ _Replays = AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]
 
 
 class Plugin(temporalio.worker.Plugin):
-    """Adds dry runs and model overrides to your own Python worker. Put it last among the worker's plugins:
+    """Adds dry runs, model overrides and budgets to your own Python worker. Put it last among its plugins:
 
         Worker(client, task_queue="support", workflows=[...], activities=[...], plugins=[oe.Plugin()])
 
@@ -55,6 +56,8 @@ class Plugin(temporalio.worker.Plugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         """Register a guarded type for each workflow, and the probe that proves the plugin is here."""
         workflows, activities = config.get("workflows"), config.get("activities") or []
+        if not self._private:
+            config["interceptors"] = [*config.get("interceptors", ()), ReservedActivities(config["client"])]
         if not workflows:
             return config
         definitions, signatures = _workflow_definitions(workflows), _activity_signatures(activities)

@@ -73,11 +73,8 @@ class ActivityRecorders(Interceptor):
             for step in steps
         ]
         usage = Usage.total(step.usage for step in steps)
-        if (payer := payers.get(workflow_id)) and trace.latency_ms:
-            waited_ms = min(payer.waits.seconds * 1000, trace.latency_ms)
-            trace = structs.replace(
-                trace, latency_ms=trace.latency_ms - waited_ms, wait_ms=(trace.wait_ms or 0) + waited_ms
-            )
+        if payer := payers.get(workflow_id):
+            trace = with_wait(trace, payer.waits.seconds)
         if trace.latency_ms:
             reused_ms = sum(each.reused_ms for _, attempts in found for each in attempts)
             trace = structs.replace(trace, latency_ms=trace.latency_ms + reused_ms)
@@ -98,6 +95,16 @@ class ActivityRecorders(Interceptor):
             yield call, [recorder.close() for recorder in by_name[call.name].pop(0)] if ran else []
             if call.kind != TURN:
                 yield from self._seen(call, call.workflow_id or "")
+
+
+def with_wait(trace: Trace, seconds: float) -> Trace:
+    """The trace with some of its latency counted as waiting, which its history cannot tell from work."""
+    if not trace.latency_ms:
+        return trace
+    waited_ms = min(seconds * 1000, trace.latency_ms)
+    return structs.replace(
+        trace, latency_ms=trace.latency_ms - waited_ms, wait_ms=(trace.wait_ms or 0) + waited_ms
+    )
 
 
 def _usage(step: StepTrace, calls: list[ModelCall]) -> Usage | None:
