@@ -6,17 +6,18 @@ import inspect
 import sys
 import typing
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, Final
 
 from orceval_nb.core import secrets
 from orceval_nb.core.values import Json, fingerprint
 from orceval_nb.functions import naming, shallow, statements
+from orceval_nb.functions.agenda import Agenda
 from orceval_nb.functions.effects import effects_of
 from orceval_nb.functions.globals import globals_read
 from orceval_nb.functions.keys import is_key, without_keys
-from orceval_nb.functions.members import CONSTRUCTORS, class_members, functions_in, named_in
+from orceval_nb.functions.members import class_members, functions_in, named_in
 from orceval_nb.functions.parts import Parts, statement_part
 from orceval_nb.functions.settings import attributes, library_settings, own_attributes, short_form
 from orceval_nb.functions.state import Written, captured
@@ -72,10 +73,7 @@ class Reading:
         self.untracked: dict[str, str] = {}
         self._seen: dict[object, tuple[str, object]] = {}
         self._unseen: list[object] = []
-        self._running, self._mentioned = True, set[str]()
-        self._next: deque[Callable[[], object]] = deque()
-        self._idle: deque[Callable[[], object]] = deque()
-        self._methods: list[tuple[type, str, object]] = []
+        self._agenda = Agenda(self._is_own, self._add_method)
         self.instances: list[object] = []
         self.functions: list[FunctionType] = []
         self.named: list[tuple[object, Sequence[str]]] = [(getattr(root, "__self__", root), ())]
@@ -100,42 +98,12 @@ class Reading:
                 if (id(owner), key) not in _numbers:
                     _numbers[id(owner), key] = shallow.numbered(key, self._unseen), owner
                 self.parts.add_value(HELD_OBJECTS, _numbers[id(owner), key][0])
-        self._follow(is_class=isinstance(root, type))
+        for cls, name, member in self._agenda.follow_running(is_class=isinstance(root, type)):
+            self.written.note_method(cls, name, member, self.instances)
+        self._agenda.follow_the_rest()
 
     def _is_defined_by_name(self, value: object) -> bool:
         return isinstance(value, FunctionType | type) and "<" not in value.__qualname__
-
-    def _follow(self, *, is_class: bool) -> None:
-        """Describe all that is waiting. Only code that can run counts for its writes: a setter does not."""
-        running: list[tuple[type, str, object]] = []
-        while True:
-            while self._next:
-                self._next.popleft()()
-            called = [each for each in self._methods if is_class or self._may_run(*each[:2])]
-            if not called:
-                break
-            self._methods = [each for each in self._methods if all(each is not other for other in called)]
-            running += called
-            for method in called:
-                self._add_method(*method)
-        for cls, name, member in running:
-            owners = [cls] if isinstance(member, classmethod) else self.instances
-            for owner in () if name in CONSTRUCTORS or isinstance(member, staticmethod) else owners:
-                if owner is cls or cls in type(owner).__mro__:
-                    for fn in functions_in(member):
-                        self.written.note(inspect.unwrap(fn), {0: owner})
-        self._running = False
-        while self._next or self._idle or self._methods:
-            if self._methods:
-                self._add_method(*self._methods.pop(0))
-            else:
-                (self._next or self._idle).popleft()()
-
-    def _may_run(self, cls: type, name: str) -> bool:
-        if name in CONSTRUCTORS:
-            return cls.__name__ in self._mentioned
-        is_hook = any(name in vars(base) for base in cls.__mro__ if not self._is_own(base))
-        return name in self._mentioned or name.startswith("__") or is_hook
 
     def _add_method(self, cls: type, name: str, member: object) -> None:
         label = self._label(cls.__module__, f"{cls.__qualname__}.{name}")
@@ -192,7 +160,7 @@ class Reading:
             self.parts.add(f"how {label} was made", fingerprint(digests), "\n".join(texts))
         for statement in found:
             for read in statements.names_read(statement):
-                self._idle.append(functools.partial(self._add_global, origin, read))
+                self._agenda.idle.append(functools.partial(self._add_global, origin, read))
         return bool(found)
 
     def _skip(self, label: str, why: str, value: object) -> str:
@@ -238,11 +206,11 @@ class Reading:
             return self._class(value)
         if issubclass(cls, ModuleType):
             for name in sorted(vars(value)) if self._is_own(value) else ():
-                self._next.append(functools.partial(self._add_global, vars(value), name))
+                self._agenda.soon.append(functools.partial(self._add_global, vars(value), name))
             self._seen[id(value)] = f"module {value.__name__}", value
             return f"module {value.__name__}"
         if cls in (MethodType, BuiltinFunctionType):
-            self._mentioned.add(value.__name__)
+            self._agenda.mentioned.add(value.__name__)
             # Apart from the method's own name, which stays followed if its list or set is state.
             owner = self._of(value.__self__, label if cls is MethodType else f"{label}.__self__", depth)
             code = self._of(value.__func__, f"{label}.{value.__name__}", depth) if cls is MethodType else None
@@ -262,7 +230,7 @@ class Reading:
         return self._object(value, label, depth)
 
     def _note_writes(self, fn: object) -> None:
-        if self._running:
+        if self._agenda.is_running:
             self.written.note(fn, {})
 
     def _object(self, value: Any, label: str, depth: int) -> Json:
@@ -347,7 +315,7 @@ class Reading:
             # An empty container is there to be filled, so it matters which one it is.
             self._unseen += [each for each in held.values() if type(each) in (list, dict, set) and not each]
             for kind in named_in(fn.__annotations__.values(), fn.__globals__):
-                self._idle.append(functools.partial(self._class, kind))
+                self._agenda.idle.append(functools.partial(self._class, kind))
         held.pop("__class__", None)
         if not held and not self.written.names.get(id(fn)):
             self._seen[id(fn)] = name, fn
@@ -360,13 +328,13 @@ class Reading:
 
     def _follow_code(self, fn: FunctionType) -> None:
         mentions = effects_of(fn.__code__).mentions
-        if self._running:
-            self._mentioned |= mentions
+        if self._agenda.is_running:
+            self._agenda.mentioned |= mentions
             self.functions.append(fn)
         if mentions & {"environ", "getenv"}:
             self.untracked["os.environ"] = "read during the call"
         for namespace, (name, *taken) in globals_read(fn, self._package):
-            self._next.append(functools.partial(self._add_global, namespace, name, taken))
+            self._agenda.soon.append(functools.partial(self._add_global, namespace, name, taken))
 
     def _class(self, cls: type) -> str:
         if not self._is_own(cls):
@@ -377,11 +345,11 @@ class Reading:
         self._seen[id(cls)] = f"class {label}", cls
         if ("class", id(cls)) not in self._seen:
             self._seen["class", id(cls)] = label, cls
-            self._next.append(functools.partial(self._add_class, cls, label))
+            self._agenda.soon.append(functools.partial(self._add_class, cls, label))
         return f"class {label}"
 
     def _add_class(self, cls: type, label: str) -> None:
         members = class_members(cls, self._is_own)
         self.named += [(base, ()) for base in cls.__bases__]
-        self._methods += [(cls, name, member) for name, member in members.methods.items()]
+        self._agenda.methods += [(cls, name, member) for name, member in members.methods.items()]
         self.parts.add_value(f"class {label}", self._named(members.values, cls, label, 0))

@@ -4,12 +4,13 @@ import contextlib
 import functools
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from orceval_nb.functions import naming
 from orceval_nb.functions.effects import MUTATOR, RESULT, Route, effects_of
+from orceval_nb.functions.members import CONSTRUCTORS, functions_in
 from orceval_nb.functions.settings import attributes, is_table
 
 _MISSING = object()
@@ -48,6 +49,14 @@ class Written:
             self._mutate(fn.__self__, fn.__name__)
         elif isinstance(fn, FunctionType) and depth <= _CALL_DEPTH:
             self._note_function(fn, given, depth)
+
+    def note_method(self, cls: type, name: str, member: object, instances: Iterable[object]) -> None:
+        """Note what a method writes to in its class, or in those `instances` that have it."""
+        owners = [cls] if isinstance(member, classmethod) else instances
+        for owner in () if name in CONSTRUCTORS or isinstance(member, staticmethod) else owners:
+            if owner is cls or cls in type(owner).__mro__:
+                for fn in functions_in(member):
+                    self.note(inspect.unwrap(fn), {0: owner})
 
     def _note_function(self, fn: FunctionType, given: Arguments, depth: int) -> None:
         effects, scope = effects_of(fn.__code__, parse=self._is_own(fn)), _scope(fn, given)
