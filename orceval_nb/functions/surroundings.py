@@ -1,48 +1,69 @@
 """What code depends on that is no part of its version: packages, environment variables and files."""
 
 import contextlib
-import glob
+import functools
+import hashlib
+import io
 import os
-import re
 import sys
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
+from types import FunctionType
 from typing import Final, Self
 
+import psutil
+from dotenv import dotenv_values
 from msgspec import Struct, structs
 
 from orceval_nb.core.values import fingerprint
-from orceval_nb.functions import naming, versions
+from orceval_nb.functions import versions, watched
 from orceval_nb.functions.keys import without_keys
 from orceval_nb.functions.reading import Reading
-from orceval_nb.functions.uses import ANY, Uses, modules_used
+from orceval_nb.functions.uses import Uses, modules_used
 
 _MIXED: Final = "(changed while it ran)"
-_SECRET: Final = re.compile(
-    r"(KEY|TOKEN|PASS|PWD|AUTH|SALT|DSN)(_|$)|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|COOKIE|SIGNATURE|WEBHOOK",
-    re.IGNORECASE,
-)
-_OF_THE_MACHINE: Final = re.compile(
-    r"(PYTHON)?PATH|HOME|USER(NAME|PROFILE)?|HOSTNAME|TE?MP(DIR)?|LANG|LC_\w+|TERM|CI|\w+_PROXY",
-    re.IGNORECASE,
-)
-_TEXT_FILE: Final = re.compile(
-    r"\.(txt|md|prompty?|j2|jinja2?|tmpl|ya?ml|toml|ini|cfg|jsonl?|[ct]sv|sql|xml|html)$", re.IGNORECASE
-)
-_LOG_OR_CACHE: Final = re.compile(r"(?<![a-z])(logs?|caches?)(?![a-z])", re.IGNORECASE)
-_MOST_BYTES: Final = 1_000_000
-_MOST_MATCHES: Final = 50
+_STALE: Final = "(changed after it was cached)"
+_UNKNOWN: Final = (_MIXED, _STALE)
 _MOST_NAMED: Final = 5
 _PROCESS: Final = uuid.uuid4().hex[:12]
 
-_owners: dict[str, list[str]] = {}
 _imported: dict[str, str | None] = {}
+_first_cached: dict[tuple[FunctionType, str], str | None] = {}
+
+
+class Present(dict[str, str | None]):
+    """The value of any key of `Surroundings` here and now, or None. Each is read once."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+
+    def __missing__(self, key: str) -> str | None:
+        self[key] = None
+        with contextlib.suppress(OSError, UnicodeError, metadata.PackageNotFoundError):
+            self[key] = self._read(*key.split(" ", 1))
+        return self[key]
+
+    def _read(self, kind: str, name: str) -> str | None:
+        if kind == "package":
+            return metadata.version(name)
+        if kind == "variable":
+            value = os.environ[name] if name in os.environ else self._dotenv.get(name)
+            return None if value is None else fingerprint(ascii(without_keys(value)))
+        with Path(os.path.normpath(self._workspace / name)).open("rb") as file:
+            content = file.read(2 * watched.MOST_BYTES)  # Enough to tell, however it has grown.
+        return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+    @functools.cached_property
+    def _dotenv(self) -> dict[str, str | None]:
+        """The project's .env, which an app loads only as it starts or runs, and so not at a gate."""
+        files = (folder / ".env" for folder in (*self._workspace.parents, Path.cwd()))
+        return next((_parsed(file.read_text("utf-8-sig")) for file in files if file.is_file()), {})
 
 
 class Surroundings(Struct, frozen=True):
-    """The packages, environment variables and small text files that a target's own code uses."""
+    """The packages, environment variables and small text files that the user's own code uses."""
 
     values: dict[str, str | None]
     """A version or a digest for each "package NAME", "variable NAME" and "file PATH". None if it was absent.
@@ -50,55 +71,76 @@ class Surroundings(Struct, frozen=True):
     A path is from the workspace, so that both can be checked out elsewhere.
     """
     process: str = ""
+    cached: list[str] = []
+    """The keys of those that the code reads once in a process."""
+    omits_target: bool = False
+    """Whether the target ran in another process, so that these are only its evaluators'."""
 
     @classmethod
-    def of(cls, target: object, workspace: Path) -> Self:
-        """Those of a target, as this process has them."""
-        found = versions.definitions(target)
-        readings = [Reading(each.resolve(), skipped=each.untracked) for each in dict.fromkeys(found)]
-        uses, ignored = Uses(readings), {Path(n).name for each in readings for n in each.ignored}
-        names = {
-            "package": _packages({module for each in readings for module in modules_used(each)}),
-            "variable": filter(_is_setting, uses.variables - uses.set_variables),
-            "file": (_path_from(workspace, file) for file in _files(uses)),
+    def of(cls, code: object, workspace: Path, *, omits_target: bool = False) -> Self:
+        """Those of some targets and evaluators, as this process has them."""
+        found = dict.fromkeys(versions.definitions(code))
+        readings = [Reading(each.resolve(), skipped=each.untracked) for each in found]
+        uses, present = Uses(readings), Present(workspace)
+        packages = watched.packages({module for each in readings for module in modules_used(each)})
+        for key in packages.keys() - _imported.keys():  # An upgrade does not reach what has been imported.
+            _imported[key] = _replaced_version(packages[key], present[key]) or present[key]
+        values = {key: _imported[key] for key in sorted(packages)}
+        values |= {
+            key: present[key] for key in watched.variables_and_files(uses.read, uses.written, workspace)
         }
-        keys = [f"{kind} {n}" for kind in names for n in sorted(names[kind]) if Path(n).name not in ignored]
-        return cls({key: _in_use(key, workspace) for key in keys}, _PROCESS)
+        cached = set()
+        for cache, read in uses.cached():
+            for key in watched.variables_and_files(read, uses.written, workspace):
+                cached.add(key)
+                if _first_cached.setdefault((cache, key), present[key]) != present[key]:
+                    values[key] = _STALE
+        ignored = {Path(name).name for each in readings for name in each.ignored}
+        values = {key: value for key, value in values.items() if _own_name(key) not in ignored}
+        return cls(values, _PROCESS, sorted(cached & values.keys()), omits_target)
 
-    def drifted(self, workspace: Path) -> set[str]:
+    def drifted(self, present: Present) -> set[str]:
         """The keys of what a row that ran here and now would find otherwise."""
-        return {key for key, was in self.values.items() if was != _in_use(key, workspace)}
+        known = {key: was for key, was in self.values.items() if was not in _UNKNOWN}
+        return {k for k, was in known.items() if was != (_imported[k] if k in _imported else present[k])}
 
     def mixed_in(self, keys: Iterable[str]) -> Self:
         """The same, for a run whose rows did not all have one value of these. No value is like theirs."""
         return structs.replace(self, values=self.values | dict.fromkeys(keys, _MIXED))
 
-    def now(self, workspace: Path) -> Self:
+    def now(self, present: Present) -> Self:
         """The same things as they are here. A process that did not make the run omits what it lacks."""
-        values = {key: _present(key, workspace) for key in self.values}
-        is_kept = {key: self.process == _PROCESS or self.values[key] in (None, _MIXED) for key in values}
-        return type(self)({key: value for key, value in values.items() if value or is_kept[key]})
+        is_ours = self.process == _PROCESS
+        kept = (k for k, was in self.values.items() if is_ours or present[k] or was in (None, *_UNKNOWN))
+        return type(self)({key: present[key] for key in kept})
 
     def changes(self, later: "Surroundings") -> list[str]:
         """What both know and is not the same, each in words."""
         found = []
         for key, was in self.values.items():
             now = later.values.get(key, was)
-            if _MIXED in (was, now):
-                found.append(f"{_name(key)} {_MIXED}")
+            if unknown := next((each for each in _UNKNOWN if each in (was, now)), None):
+                found.append(f"{_in_words(key)} {unknown}")
             elif was != now:
                 both = f" {was or 'none'} → {now or 'none'}" if key.startswith("package ") else ""
-                found.append(_name(key) + both)
+                found.append(_in_words(key) + both)
         return found
 
     def lacking_in(self, later: "Surroundings") -> list[str]:
         """What `later` knows nothing of, each in words."""
-        return [_name(key) for key in self.values if key not in later.values]
+        return [_in_words(key) for key in self.values if key not in later.values]
 
     @property
-    def needs_restart(self) -> bool:
-        """Whether one of its packages was replaced after this process had imported it."""
-        return any(_imported[key] != _present(key, Path()) for key in self.values if key in _imported)
+    def is_mixed(self) -> bool:
+        """Whether one of them changed between rows."""
+        return _MIXED in self.values.values()
+
+    def needs_restart(self, present: Present) -> bool:
+        """Whether one of them was replaced after this process had imported or cached it."""
+        held = {key: _imported[key] for key in self.values if key in _imported}
+        if self.process == _PROCESS:
+            held |= {key: self.values[key] for key in self.cached}
+        return any(was != present[key] for key, was in held.items())
 
 
 def as_list(things: list[str]) -> str:
@@ -107,79 +149,26 @@ def as_list(things: list[str]) -> str:
     return ", ".join([*things[:_MOST_NAMED], *more])
 
 
-def _name(key: str) -> str:
-    kind, _, name = key.partition(" ")
-    return name if kind == "package" else f"the {kind} {Path(name).name}"
+def _own_name(key: str) -> str:
+    return Path(key.partition(" ")[2]).name
 
 
-def _in_use(key: str, workspace: Path) -> str | None:
-    if not key.startswith("package "):
-        return _present(key, workspace)
-    if key not in _imported:  # An upgrade does not reach a process that has imported the package.
-        _imported[key] = _present(key, workspace)
-    return _imported[key]
+def _in_words(key: str) -> str:
+    kind = key.partition(" ")[0]
+    return _own_name(key) if kind == "package" else f"the {kind} {_own_name(key)}"
 
 
-def _present(key: str, workspace: Path) -> str | None:
-    kind, _, name = key.partition(" ")
-    with contextlib.suppress(KeyError, OSError, metadata.PackageNotFoundError):
-        if kind == "package":
-            return metadata.version(name)
-        if kind == "variable":
-            return fingerprint(ascii(without_keys(os.environ[name])))
-        content = Path(os.path.normpath(workspace / name)).read_bytes()
-        return fingerprint(content.replace(b"\r\n", b"\n").decode("latin-1"))
+def _replaced_version(modules: Iterable[str], installed: str | None) -> str | None:
+    """The version of a package that was imported, if another has been installed since."""
+    for module in (getattr(sys.modules.get(name), "__dict__", {}) for name in modules):
+        version, file = module.get("__version__"), Path(str(module.get("__file__")))
+        # Some packages always give another version than their metadata does.
+        is_other = isinstance(version, str) and version != installed
+        if is_other and file.exists() and file.stat().st_ctime > psutil.Process().create_time():
+            return str(version)
     return None
 
 
-def _is_setting(name: str) -> bool:
-    return name.isidentifier() and not _SECRET.search(name) and not _OF_THE_MACHINE.fullmatch(name)
-
-
-def _packages(modules: Collection[str]) -> set[str]:
-    """The installed distributions that hold these modules, or things in them."""
-    modules = [each for each in modules if _is_of_a_library(each.partition(".")[0])]
-    if new := [each for each in modules if not _owners.get(each)]:
-        # packages_distributions() parses every record, which is slow, and cannot part google.genai from
-        # google.protobuf.
-        records = [(each, f"\n{each.read_text('RECORD')}") for each in metadata.distributions()]
-        for module in new:
-            path, owners = module.split("."), list[str]()
-            while path and not owners:
-                starts = [f"\n{'/'.join(path)}{end}" for end in "/."]
-                owners = [each.name for each, record in records if any(s in record for s in starts)]
-                path.pop()
-            _owners[module] = owners
-    return {name for module in modules for name in _owners[module] if name}
-
-
-def _is_of_a_library(top: str) -> bool:
-    if top in sys.stdlib_module_names or top == "orceval_nb":
-        return False
-    return top not in sys.modules or not naming.is_own(getattr(sys.modules[top], "__dict__", {}))
-
-
-def _files(uses: Uses) -> set[str]:
-    read, written = _text_files(uses.paths), _text_files(uses.written_paths)
-    return {file for path in read - written for file in _matches(path)} - written
-
-
-def _text_files(texts: Iterable[str]) -> set[str]:
-    """Those texts that are paths of text files in a known place, made absolute."""
-    paths = (text for text in texts if _TEXT_FILE.search(text) and "\0" not in text and text[0] != ANY)
-    # Not resolved, so that a link which is pointed at another file shows.
-    return {os.path.abspath(os.path.expanduser(path)) for path in paths}  # noqa: PTH100, PTH111
-
-
-def _matches(pattern: str) -> Iterator[str]:
-    files = glob.glob(glob.escape(pattern).replace(ANY, "*"))  # noqa: PTH207 # It is absolute.
-    for file in files if len(files) <= _MOST_MATCHES else ():
-        is_small = Path(file).is_file() and Path(file).stat().st_size <= _MOST_BYTES
-        if is_small and not _LOG_OR_CACHE.search(Path(file).name):
-            yield file
-
-
-def _path_from(workspace: Path, file: str) -> str:
-    with contextlib.suppress(ValueError):  # It is on another drive.
-        file = os.path.relpath(file, workspace)
-    return Path(file).as_posix()
+@functools.lru_cache(maxsize=2)  # So that it warns only once of a line that it cannot read.
+def _parsed(text: str) -> dict[str, str | None]:
+    return dotenv_values(stream=io.StringIO(text))

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from orceval_nb.functions import source
 from orceval_nb.functions.effects import effects_of
@@ -50,12 +50,20 @@ def _module_of(value: object) -> str:
     return str((value if is_definition else type(value)).__module__)
 
 
+class Used(NamedTuple):
+    """The names of environment variables, and paths, which may have `ANY` in them."""
+
+    variables: set[str]
+    paths: set[str]
+
+
 class Uses:
-    """The variables and paths that some code reads, and those that it writes. A path may have `ANY` in it."""
+    """What some code reads and writes."""
 
     def __init__(self, readings: Sequence[Reading]) -> None:
-        self.variables, self.set_variables = set[str](), set[str]()
-        self.paths, self.written_paths = set[str](), set[str]()
+        self.written = Used(set(), set())
+        self._read: dict[FunctionType, Used] = defaultdict(lambda: Used(set(), set()))
+        self._settings = dict(_settings_classes(value for each in readings for value, _ in each.named))
         self._instances = [each for reading in readings for each in reading.instances]
         self._known: dict[tuple[FunctionType, str], list[object]] = {}
         self._calls: dict[str, list[tuple[FunctionType, ast.Call]]] = defaultdict(list)
@@ -73,29 +81,51 @@ class Uses:
         for fn, node in every:
             if isinstance(node, ast.Call):
                 self._calls[_last_name(node.func)].append((fn, node))
+        # Such as `os.environ.setdefault(...)` on a line of its own, which is there for a library to read.
+        unused = {node.value for _, node in every if isinstance(node, ast.Expr)}
         for fn, node in every:
-            self._note_variable(fn, node)
+            if node not in unused:
+                self._note_variable(fn, node)
             if isinstance(node, ast.Call):
                 self._note_path(fn, node)
+        self.read = self._read_by(list(self._read))
+
+    def cached(self) -> Iterator[tuple[FunctionType, Used]]:
+        """Each function that keeps what it works out, with what it and its helpers read."""
+        for cache in (fn for fn, nodes in self._nodes.items() if _is_cache(fn, nodes)):
+            reached, waiting = {cache}, [cache]
+            while waiting:
+                names = effects_of(waiting.pop().__code__).mentions
+                helpers = {fn for name in names for fn in self._by_name.get(name, ())} - reached
+                reached |= helpers
+                waiting += helpers
+            yield cache, self._read_by(reached)
+
+    def _read_by(self, functions: Iterable[FunctionType]) -> Used:
+        read = [self._read[fn] for fn in functions]
+        return Used({n for each in read for n in each.variables}, {p for each in read for p in each.paths})
 
     def _note_constants(self, fn: FunctionType) -> None:
         """Without source, as at Python's prompt, any text may be what a function reads."""
         mentions, codes = effects_of(fn.__code__).mentions, (fn.__code__, *source.nested(fn.__code__))
         texts = {each for code in codes for each in code.co_consts if isinstance(each, str)}
         if mentions & {"environ", "getenv"}:
-            self.variables.update(filter(str.isupper, texts))
+            self._read[fn].variables.update(filter(str.isupper, texts))
         if mentions & {"open", "read_text"} and not mentions & {"write", "write_text", "dump"}:
-            self.paths |= texts
+            self._read[fn].paths.update(texts)
 
     def _note_variable(self, fn: FunctionType, node: ast.AST) -> None:
+        read = self._read[fn].variables
         match node:
             case ast.Subscript(value=owner, slice=key) if self._is_environ(fn, owner):
-                names = self.variables if isinstance(node.ctx, ast.Load) else self.set_variables
+                names = read if isinstance(node.ctx, ast.Load) else self.written.variables
                 names.update(self._texts(fn, key))
             case ast.Compare(left=key, comparators=[owner]) if self._is_environ(fn, owner):
-                self.variables.update(self._texts(fn, key))
+                read.update(self._texts(fn, key))
             case ast.Call(func=called, args=[key, *_]) if self._gets_variable(fn, called):
-                self.variables.update(self._texts(fn, key))
+                read.update(self._texts(fn, key))
+            case ast.Call(func=called):
+                read.update(self._settings.get(_last_name(called), ()))
 
     def _is_environ(self, fn: FunctionType, node: ast.AST) -> bool:
         is_alias = isinstance(node, ast.Name) and "environ" in effects_of(fn.__code__).mentions
@@ -119,7 +149,7 @@ class Uses:
             return  # What one of the user's functions does with a path is seen inside it.
         texts = [text for each in given for text in self._texts(fn, each)]
         has_write_mode = name == "open" and any(re.fullmatch("[rbt]*[wax+][bt+]*", text) for text in texts)
-        (self.written_paths if has_write_mode or _WRITES.fullmatch(name) else self.paths).update(texts)
+        (self.written if has_write_mode or _WRITES.fullmatch(name) else self._read[fn]).paths.update(texts)
 
     def _texts(self, fn: FunctionType, node: ast.AST) -> list[str]:
         values = self._values(fn, node)
@@ -213,6 +243,31 @@ class Uses:
             for caller, call in self._calls.get(fn.__name__, ()):
                 for given in call.args[place : place + 1] + [k.value for k in call.keywords if k.arg == name]:
                     yield from self._values(caller, given)
+
+
+def _settings_classes(values: Iterable[Any]) -> Iterator[tuple[str, list[str]]]:
+    """The name of each class of pydantic-settings, with the variables that making one reads."""
+    base = getattr(sys.modules.get("pydantic_settings"), "BaseSettings", ())
+    for cls in (each for each in values if issubclass(type(each), type) and issubclass(each, base)):
+        config, fields = cls.model_config, cls.model_fields.items()
+        names = [field.validation_alias or config["env_prefix"] + name for name, field in fields]
+        texts = [each for name in names for each in getattr(name, "choices", [name]) if isinstance(each, str)]
+        yield cls.__name__, [each if config["case_sensitive"] else each.upper() for each in texts]
+
+
+def _is_cache(fn: FunctionType, nodes: Sequence[ast.AST]) -> bool:
+    """Whether a function has a caching decorator, or fills something lasting if it finds that empty."""
+    if any("cache" in ast.unparse(each) for each in getattr(nodes[0], "decorator_list", ())):
+        return True
+    given = set(fn.__code__.co_varnames) - {"self", "cls", *captured(fn)}
+    routes = (route for route in effects_of(fn.__code__).assigns if route[0] not in given)
+    lasting = {next(filter(None, reversed(route))) for route in routes}
+    tests = (node.test for node in nodes if isinstance(node, ast.If))
+    return any(
+        _last_name(part) in lasting or (isinstance(part, ast.Constant) and part.value in lasting)
+        for test in (tests if lasting else ())
+        for part in ast.walk(test)
+    )
 
 
 def _last_name(node: ast.AST | None) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from orceval_nb.core.errors import Error, Outdated, not_found
-from orceval_nb.gates.check import exact_version
+from orceval_nb.gates.candidate import exact_version
 from orceval_nb.gates.environments import Gates, check_environment, check_reason, flow_name, similar_name
 from orceval_nb.gates.gate import GateResult
 from orceval_nb.gates.promotions import Promotion, PromotionLog, Version, log_table

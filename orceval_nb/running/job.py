@@ -154,8 +154,9 @@ class RunJob(Job):
                 )
                 self.run.note_mixed(reason)
                 raise CodeChanged(f"{self.run.label}: {reason}") from None
-            if self._executor and self.run.manifest.surroundings.values:
-                await asyncio.to_thread(note_drift, self.run, is_elsewhere=self._executor.is_elsewhere)
+            if self.run.manifest.kind == "executed" and self.run.manifest.surroundings.values:
+                is_elsewhere = self._executor is not None and self._executor.is_elsewhere
+                await asyncio.to_thread(note_drift, self.run, is_elsewhere=is_elsewhere)
         except Exception as fault:
             self._break(fault)
         self._next_check = began + (time.monotonic() - began) / _SHARE_FOR_CHECKS

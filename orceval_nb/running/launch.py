@@ -88,7 +88,7 @@ def start_across(
             if plan.stored:
                 run, writer = plan.stored, context.store.reopen_run(plan.stored, manifest.budget_usd)
             else:
-                begun = _with_surroundings(manifest, plan.target, executor, context)
+                begun = _with_surroundings(manifest, plan, executor, context)
                 run, writer = context.store.create_run(begun, plan.outputs())
             undo.callback(writer.close, "stopped", "It did not start.")
             executing = None
@@ -118,12 +118,13 @@ def _on_ledger(plan: Plan, pool: Pool) -> Manifest:
 
 
 def _with_surroundings(
-    manifest: Manifest, target: Target | None, executor: Executor | None, context: Context
+    manifest: Manifest, plan: Plan, executor: Executor | None, context: Context
 ) -> Manifest:
     """A new run's manifest with what its rows will find here. One that keeps earlier rows keeps theirs."""
     if executor is None or manifest.parent is not None:
         return manifest
-    found = Surroundings({}) if executor.is_elsewhere else Surroundings.of(target, context.store.path)
+    code = [plan.grading_code, None if executor.is_elsewhere else plan.target]
+    found = Surroundings.of(code, context.store.path, omits_target=executor.is_elsewhere)
     return structs.replace(manifest, surroundings=found)
 
 

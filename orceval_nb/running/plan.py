@@ -116,6 +116,11 @@ class Plan:
                 edit.what,
             ) from None
 
+    @property
+    def grading_code(self) -> list[Definition]:
+        """The user's code in its evaluators and in its cases' metrics."""
+        return [*versions.definitions(self.originals.evaluators), *self._code_in_metrics]
+
     @functools.cached_property
     def _code_in_metrics(self) -> list[Definition]:
         return list(versions.definitions(list({metric for case in self.cases for metric in case.metrics})))

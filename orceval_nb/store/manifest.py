@@ -97,7 +97,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     follows_reads: bool = False
     """False in runs of release 0.1.0, whose fingerprints saw no helper or global."""
     surroundings: Surroundings = Surroundings({})
-    """As its first row found them. Empty if its rows ran elsewhere."""
+    """As its first row found them."""
     dataset: str | None
     dataset_version: int | None
     cases_key: str

@@ -6,11 +6,16 @@ import sys
 
 import pytest
 
-from orceval_nb.functions import Function
-from orceval_nb.functions.surroundings import Surroundings
+from orceval_nb.functions import Function, watched
+from orceval_nb.functions.surroundings import Present, Surroundings
 
 FILES = ["prompt.txt", "prompts/en.md", "prompts/fr.md", "state.json", "cache.json", "model.bin"]
+FILES += ["credentials.json", "client_secret_1.json", "password_reset.md", "cache_policy.md"]
 HEAD = "import json, os\nfrom pathlib import Path\nimport orceval_nb as oe\nHERE = Path(__file__).parent\n"
+
+
+def changes(was, workspace):
+    return was.changes(was.now(Present(workspace)))
 
 
 @pytest.fixture
@@ -19,7 +24,8 @@ def taken(tmp_path, monkeypatch):
     (tmp_path / "prompts").mkdir()
     for name in FILES:
         (tmp_path / name).write_text("{}")
-    (tmp_path / "large.txt").write_text("." * 1_000_001)
+    (tmp_path / "large.txt").write_text("." * 101)
+    monkeypatch.setattr(watched, "MOST_BYTES", 100)
     monkeypatch.chdir(tmp_path)
 
     def taken(text):
@@ -50,6 +56,18 @@ def taken(tmp_path, monkeypatch):
         (
             "def f(x): return [os.getenv(n) for n in ('MAX_TOKENS', 'SHOP_KEY', 'DB_PASS', 'HOME')]",
             "MAX_TOKENS",
+        ),
+        (
+            "def f(x): return [os.getenv(n) for n in ('BYPASS_GUARD', 'TOKEN_LIMIT', 'KEYS', 'PIN', 'PWD')]",
+            "BYPASS_GUARD TOKEN_LIMIT",
+        ),
+        ("def f(x): return [os.getenv(n) for n in ('GITHUB_RUN_ID', 'LOG_LEVEL', 'MODEL_ID')]", "MODEL_ID"),
+        ("def f(x):\n os.environ.setdefault('A', '1')\n return os.environ.setdefault('B', '1')", "B"),
+        (
+            "from pydantic import Field\nfrom pydantic_settings import BaseSettings\n"
+            "class S(BaseSettings, env_prefix='app_'): k: int; api_key: str; m: str = Field(alias='MODEL')\n"
+            "@oe.track(ignore=['pydantic', 'pydantic-settings'])\ndef f(x): return S().k",
+            "APP_K MODEL",
         ),
         ("def f(x):\n os.environ['A'] = x\n return os.environ['A']", ""),
         ("@oe.track(ignore='A')\ndef f(x): return os.getenv('A'), os.getenv('B')", "B"),
@@ -83,6 +101,10 @@ def test_variables_are_those_that_a_call_reads_and_no_secret(taken, text, names)
             "def put(p): json.dump(1, open(p, 'w'))\ndef f(x): return open('state.json'), put('state.json')",
             "",
         ),
+        (
+            f"def f(x): return [open(name) for name in {FILES[-4:]}]",
+            "cache_policy.md password_reset.md",
+        ),
         ("S = HERE / 'state.json'\ndef f(x): S.write_text(S.read_text())", ""),
         ("@oe.track(ignore='prompt.txt')\ndef f(x): return open('prompt.txt')", ""),
     ],
@@ -112,6 +134,37 @@ def test_no_value_is_stored_and_a_new_password_or_line_ending_is_no_change(taken
     assert not {"orders", "brief"} & set(re.findall(r"\w+", json.dumps(was.values)))
     monkeypatch.setenv("DB", "postgres://app:two@orders/db")
     (tmp_path / "prompt.txt").write_bytes(b"Be brief\r\n")
-    assert was.changes(was.now(tmp_path)) == []
+    assert changes(was, tmp_path) == []
     monkeypatch.setenv("DB", "postgres://app:two@other/db")
-    assert was.changes(was.now(tmp_path)) == ["the variable DB"]
+    assert changes(was, tmp_path) == ["the variable DB"]
+
+
+def test_a_variable_that_is_not_set_is_as_the_dotenv_file_has_it(taken, monkeypatch, tmp_path):
+    (tmp_path / ".env").write_text("ANSWER_MODEL='good' # The larger one.")
+    was = taken("def f(x): return os.getenv('ANSWER_MODEL')")
+    monkeypatch.setenv("ANSWER_MODEL", "good")
+    assert changes(was, tmp_path) == []
+    monkeypatch.delenv("ANSWER_MODEL")
+    (tmp_path / ".env").write_text("ANSWER_MODEL=cheap")
+    assert changes(was, tmp_path) == ["the variable ANSWER_MODEL"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_cached"),
+    [
+        ("import functools\n@functools.lru_cache(4)\ndef f(x): return read()", True),
+        ("P = None\ndef f(x):\n global P\n if P is None: P = read()\n return P", True),
+        ("C = {}\ndef f(x):\n if x not in C: C[x] = read()\n return C[x]", True),
+        ("C = {}\ndef f(x):\n if 'p' not in C: C['p'] = read()\n return C['p']", True),
+        ("class B:\n p = ''\n def ask(self, x):\n  if not self.p: self.p = read()\nf = B().ask", True),
+        ("N = 0\ndef f(x):\n global N\n N += 1\n if x: return read()", False),
+        ("def f(x):\n d = {}\n if 'p' not in d: d['p'] = read()", False),
+        ("def f(state):\n if 'p' not in state: state['p'] = read()", False),
+        ("import functools\n@functools.cache\ndef g(): return 1\ndef f(x): return g(), read()", False),
+    ],
+)
+def test_an_edit_is_not_taken_to_reach_code_that_caches_the_file(taken, tmp_path, text, is_cached):
+    taken(f"def read(): return open('prompt.txt').read()\n{text}")
+    (tmp_path / "prompt.txt").write_text("Be kind")
+    again = Surroundings.of(Function.of(sys.modules["surrounded"].f), tmp_path)
+    assert changes(again, tmp_path) == ["the file prompt.txt (changed after it was cached)"] * is_cached

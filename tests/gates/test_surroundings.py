@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import sys
@@ -37,7 +38,7 @@ def check(ws, **given):
 
 def blocked_by(ws):
     [reason] = check(ws).reasons
-    return reason.partition("now: ")[2].removesuffix(f". {WAY_OUT}")
+    return reason.partition("now: ")[2].partition(f". {WAY_OUT}")[0]
 
 
 def test_a_pass_counts_only_in_the_surroundings_that_it_had(ws, run, monkeypatch, tmp_path):
@@ -77,12 +78,13 @@ def test_another_process_notes_what_it_lacks_and_is_blocked_by_what_differs(ws, 
 def test_an_upgrade_blocks_until_a_process_that_has_it_runs_again(ws, run, monkeypatch, tmp_path):
     name, site = f"graphs{uuid.uuid4().hex}", tmp_path / "site-packages"
     (info := site / f"{name}-1.dist-info").mkdir(parents=True)
-    (site / f"{name}.py").write_text("def go(): return 'yes'")
+    (site / f"{name}.py").write_text("__version__ = '1.3.6'\ndef go(): return 'yes'")
     (info / "RECORD").write_text(f"{name}.py,,\n")
     (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.3.6\n")
     monkeypatch.syspath_prepend(site)
-    graphs = __import__(name)
+    monkeypatch.setitem(sys.modules, name, None)
     del sys.modules[name]
+    graphs = __import__(name)
 
     def answer(question):
         return graphs.go()
@@ -91,9 +93,56 @@ def test_an_upgrade_blocks_until_a_process_that_has_it_runs_again(ws, run, monke
     (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.4.0\n")
     run(answer)
     assert f"{name} 1.3.6 → 1.4.0. Restart Python and run it again" in check(ws).reasons[0]
+    monkeypatch.setattr(surroundings, "_imported", {})  # As if it had been upgraded before any run.
+    run(answer)
+    assert f"{name} 1.3.6 → 1.4.0. Restart Python" in check(ws).reasons[0]
     monkeypatch.setattr(surroundings, "_imported", {})
+    sys.modules[name] = None
     run(answer)
     assert check(ws).passed
+
+
+def test_running_again_on_a_cached_prompt_shows_nothing_of_the_edited_one(ws, run, tmp_path):
+    @functools.cache
+    def prompt():
+        return Path("prompt.txt").read_text()
+
+    def answer(question):
+        return "yes" if prompt() == "Be brief" else "no"
+
+    run(answer)
+    (tmp_path / "prompt.txt").write_text("Be rude")
+    assert "the file prompt.txt. Restart Python" in check(ws).reasons[0]
+    assert run(answer).summary.pass_pct == 100
+    assert "prompt.txt (changed after it was cached). Restart Python" in check(ws).reasons[0]
+
+
+def test_a_pass_is_held_to_the_rubric_that_graded_it(ws, run, tmp_path):
+    def meets_rubric(output):
+        return output in Path("rubric.txt").read_text()
+
+    (tmp_path / "rubric.txt").write_text("yes")
+    run(evaluators=meets_rubric)
+    ws.flows.promote("answer", 1, to="prod")
+    (tmp_path / "rubric.txt").write_text("yes or no")
+    assert blocked_by(ws) == "the file rubric.txt"
+    run(evaluators=meets_rubric)
+    assert check(ws).notes == ("e v1, the baseline, had other surroundings: the file rubric.txt.",)
+
+
+def test_a_case_that_new_surroundings_made_flaky_is_not_cleared(ws, run, monkeypatch, tmp_path):
+    def answer(question):
+        with Path(f"turns-{question}").open("ab", buffering=0) as turns:
+            turns.write(b".")
+            return "no" if os.getenv("ANSWER_MODEL") != "good" and turns.tell() % 2 == 0 else "yes"
+
+    ws.datasets["d"].disable("b")
+    ws.gates.set("answer", "prod", oe.Gate("e", min_pass_pct=0))
+    first = run(answer)
+    ws.flows.promote("answer", 1, to="prod")
+    monkeypatch.setenv("ANSWER_MODEL", "cheap")
+    run(answer).compare(first).confirm(repeat=10)
+    assert "'a' regressed against e v1" in check(ws).reasons[0]
 
 
 def test_elsewhere_a_failure_still_counts_and_a_pass_makes_up_for_none(ws, run, monkeypatch, tmp_path):
@@ -120,6 +169,21 @@ def test_a_retry_in_other_surroundings_is_evidence_for_neither(ws, run, monkeypa
     first.set_aside("the index was down")
     second.delete("the index was down")
     assert blocked_by(ws) == "the variable ANSWER_MODEL (changed while it ran)"
+
+
+def test_a_failure_is_not_diluted_because_a_file_changed_after_it(ws, run, monkeypatch, tmp_path):
+    run(repeat=4)
+    monkeypatch.setenv("ANSWER_MODEL", "cheap")
+    (tmp_path / "fail-a").touch()
+    start(ws._context, [plan_evaluation(ws._context, "e", ws.flows.publish(answer), "d")], only=["a"])
+    stopped = ws.run("e").wait()
+    (tmp_path / "fail-a").unlink()
+    (tmp_path / "prompt.txt").write_text("Be kind")
+    stopped.resume()
+    assert check(ws).reasons[0].endswith("leave it out first with oe.track(fn, ignore=...).")
+    (tmp_path / "prompt.txt").write_text("Be brief")
+    run()
+    assert "its cases pass 75.0% of the time" in check(ws).reasons[0]
 
 
 def test_a_resume_in_other_surroundings_ends_but_is_no_evidence(ws, run, monkeypatch):

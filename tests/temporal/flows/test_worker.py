@@ -8,6 +8,8 @@ import pytest
 import orceval_nb as oe
 from orceval_nb.core import background
 from orceval_nb.core.errors import Error, Halt
+from orceval_nb.running.launch import start
+from orceval_nb.running.plan import plan_evaluation
 from orceval_nb.temporal.flows.worker import QUEUE_VARIABLE, recently_polled
 from tests.temporal.flows import flow_rows, served_flow
 from tests.temporal.flows.flow_rows import execute, executor_of, new_id
@@ -119,6 +121,19 @@ def test_a_budget_holds_to_one_call_on_a_worker_elsewhere(connection, workers, m
         assert (run.summary.passed, run.spent_usd, len(model_server.requests)) == (8, pytest.approx(7.001), 8)
         with pytest.raises(Error, match=r"which an `orceval worker` cannot read\. Set ORCEVAL_PAYLOADS"):
             ws.evaluate("e", served_flow.reverses, [oe.Case(oe.File(b"abc"))])
+
+
+@pytest.mark.parametrize("workers", [1], indirect=True)
+def test_a_run_that_is_resumed_on_a_worker_is_no_evidence(ws, workers, model_server, monkeypatch):
+    cases = [oe.Case(f"{model_server.url}/chat/completions", id=name) for name in "ab"]
+    flow = ws.flows.publish(served_flow.asks)
+    ws.gates.set("asks", "prod", oe.Gate("e", min_pass_pct=0))
+    with monkeypatch.context() as here:
+        here.setenv(QUEUE_VARIABLE, new_id())
+        start(ws._context, [plan_evaluation(ws._context, "e", flow, cases, [oe.Regex(".")])], only=["a"])
+        stopped = ws.run("e").wait()
+    assert stopped.resume().status == "done"
+    assert "httpx (changed while it ran)" in ws.gates.check("asks", 1, "prod").reasons[0]
 
 
 @pytest.fixture
