@@ -9,6 +9,8 @@ from orceval_nb.analysis.compare.scores import changes_in_words
 from orceval_nb.analysis.stats.inference import ALPHA, cases_needed, inferiority_p
 from orceval_nb.core.errors import listed
 from orceval_nb.core.wording import counted, figure, money, p_text, percent
+from orceval_nb.functions.surroundings import as_list
+from orceval_nb.store.surroundings import surroundings_of
 from orceval_nb.studies.choices import Choice
 from orceval_nb.studies.hypotheses import StudyTests
 from orceval_nb.targets.params import place_of
@@ -113,6 +115,8 @@ def _incomplete(study: StudyTests, choice: Choice) -> str | None:
     for side, whose in ((choice, "its"), (study.baseline, "the baseline's")):
         if side.run.mixed:
             return f"{whose} code changed while it ran; run it again"
+        if (found := surroundings_of(side.run)).is_mixed:
+            return f"{whose} rows had unlike surroundings: {as_list(found.changes(found))}; run it again"
         if side.summary.partial:
             done = f"{side.summary.total:,} of {whose} {counted(side.summary.planned, 'row')}"
             return f"only {done} have finished; wait, or resume()"

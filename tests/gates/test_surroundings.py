@@ -186,6 +186,17 @@ def test_a_failure_is_not_diluted_because_a_file_changed_after_it(ws, run, monke
     assert "its cases pass 75.0% of the time" in check(ws).reasons[0]
 
 
+def test_a_study_whose_prompt_was_edited_while_it_ran_recommends_nothing(ws, run):
+    def answer(question, k=1):
+        Path("prompt.txt").read_text()
+        os.truncate("prompt.txt", 0)  # Unseen, like an edit by hand.
+        return "yes" if k == 2 else "no"
+
+    cases = [oe.Case(n, "yes") for n in range(10)]
+    chosen = ws.study("s", answer, cases, params={"k": [1, 2]}, goal="best").recommendation
+    assert (chosen.run, "the file prompt.txt (changed while it ran)" in str(chosen)) == (None, True)
+
+
 def test_a_resume_in_other_surroundings_ends_but_is_no_evidence(ws, run, monkeypatch):
     plan = plan_evaluation(ws._context, "e", ws.flows.publish(answer), "d")
     start(ws._context, [plan], only=["a"])
