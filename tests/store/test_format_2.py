@@ -16,7 +16,7 @@ def old(tmp_path, temporal_address):
 
 
 def test_its_runs_keep_their_rows_and_how_they_were_made(old):
-    assert (len(old.runs), old.runs["total"].sum()) == (15, len(old.sql("SELECT * FROM rows")))
+    assert (len(old.runs), old.runs["total"].sum()) == (16, len(old.sql("SELECT * FROM rows")))
     full, small, reused, early, capped = (old.run("sorting", version) for version in range(1, 6))
     assert (full.summary.total, full.summary.passed, len(full.model_calls)) == (59, 56, 59)
     assert full.scores.set_index("name")["mean"]["Similar"] == pytest.approx(0.96, abs=0.005)
@@ -46,6 +46,17 @@ def test_its_studies_gate_and_log_are_there(old):
     assert "sorting v2 was set aside: a trial" in result.notes
     assert list(old.flows.log()["action"]) == ["promoted", "set aside"]
     assert old.run("sorting", 1).dataset_name == "tickets"
+
+
+def test_its_pass_is_held_to_its_surroundings(old, monkeypatch):
+    monkeypatch.setenv("GREETING_END", "!")
+    result = old.gates.check("greet", 1, "prod")
+    assert (result.passed, result.notes) == (True, ())
+    monkeypatch.setenv("GREETING_END", "?")
+    (old.path / "greeting.txt").write_text("Bye")
+    assert (
+        "the variable GREETING_END, the file greeting.txt" in old.gates.check("greet", 1, "prod").reasons[0]
+    )
 
 
 def test_its_stopped_run_resumes_on_its_ledger(old):

@@ -1,5 +1,7 @@
 """Wrote format_2/, with one of everything that release 0.2.0 stores. Copy it to freeze a later release."""
 
+import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -43,6 +45,18 @@ def chats(ws):
     ws.datasets.add("approvals", [oe.Case("A-1", "approved", events=[{"signal": "decide", "args": [True]}])])
 
 
+def greet(name):
+    return f"{Path('greeting.txt').read_text()} {name}{os.getenv('GREETING_END', '')}"
+
+
+def surroundings(ws):
+    with contextlib.chdir(ws.path):
+        Path("greeting.txt").write_text("Hello")
+        os.environ["GREETING_END"] = "!"
+        ws.gates.set("greet", "prod", oe.Gate("greetings"))
+        ws.evaluate("greetings", ws.flows.publish(greet), [oe.Case("Ann", "Hello Ann!")])
+
+
 def production(ws):
     seen = [ws.execute(oe.samples.triage(), text) for text in ("I was charged twice.", "No parcel came.")]
     ws.score("live", seen, [oe.Regex("\\w")])
@@ -59,6 +73,7 @@ if __name__ == "__main__":
         tickets(workspace)
         scans(workspace, Path(folder))
         chats(workspace)
+        surroundings(workspace)
         production(workspace)
         prompts(workspace)
     shutil.rmtree(workspace.path / "temporal")
