@@ -216,7 +216,10 @@ def without_payloads(calls: Iterable[ModelCall]) -> list[ModelCall]:
 
 
 def _detached(
-    value: Json, stored: Callable[[str, str | None], Json], key: str = "", declared: str | None = None
+    value: Json,
+    stored: Callable[[str, str | None], Json],
+    key: str | None = None,
+    declared: str | None = None,
 ) -> Json:
     """A value without base64. If it is a field, `key` is its name, and `declared` the type beside it."""
     if isinstance(value, list):
@@ -224,7 +227,7 @@ def _detached(
     if isinstance(value, dict):
         declared = next((value[name] for name in _TYPE_KEYS if isinstance(value.get(name), str)), None)
         return {name: _detached(item, stored, name, declared) for name, item in value.items()}
-    if not (key and isinstance(value, str)) or len(value) < _SHORTEST_PAYLOAD:
+    if key is None or not isinstance(value, str) or len(value) < _SHORTEST_PAYLOAD:
         return value
     if url := _DATA_URL.match(value):
         return stored(value[url.end() :], url[1]) or value

@@ -30,7 +30,7 @@ from orceval_nb.temporal.flows.announcing import REPEATED, WriteAnnouncer
 from orceval_nb.temporal.flows.calling import call_recorded
 from orceval_nb.temporal.flows.guarding import guard_for
 from orceval_nb.temporal.flows.messages import WRITE_ONCE, ActivityResult, FlowRef, Task, packed, unpacked
-from orceval_nb.temporal.flows.prepared import OwnRow, PreparedFlow
+from orceval_nb.temporal.flows.prepared import PreparedFlow
 from orceval_nb.temporal.flows.replies import model_turn
 from orceval_nb.temporal.flows.user import next_message
 from orceval_nb.temporal.reserving import RemotePayer
@@ -220,16 +220,17 @@ async def _perform(raw: RawValue, work: Work) -> RawValue:
 
 
 async def _once(
-    in_flight: dict[str, OwnRow], begin: Callable[[], Coroutine[Any, Any, ActivityResult]]
+    in_flight: dict[str, dict[str, asyncio.Task[ActivityResult]]],
+    begin: Callable[[], Coroutine[Any, Any, ActivityResult]],
 ) -> ActivityResult:
     """Run an activity's work once. When Temporal repeats a failed task, the repeat joins the first."""
     info = activity.info()
-    row = in_flight.get(cast(str, info.workflow_id))
-    if row is None:
+    begun = in_flight.get(cast(str, info.workflow_id))
+    if begun is None:
         return _STOPPED
-    if info.activity_id not in row.work:
-        row.work[info.activity_id] = asyncio.create_task(begin())
-    work = row.work[info.activity_id]
+    if info.activity_id not in begun:
+        begun[info.activity_id] = asyncio.create_task(begin())
+    work = begun[info.activity_id]
     await asyncio.wait([work])
     return _STOPPED if work.cancelled() else work.result()
 

@@ -24,7 +24,7 @@ from orceval_nb.temporal.failures import TASK_ATTEMPTS, root_cause
 from orceval_nb.temporal.flows.history import fetch_flow_history
 from orceval_nb.temporal.flows.limits import LONGEST_WAIT, WORKER_SILENCE
 from orceval_nb.temporal.flows.messages import FLOW_TYPE, FlowRef, Report, Start, packed, unpacked
-from orceval_nb.temporal.flows.prepared import FlowSettings, OwnRow, PreparedFlow
+from orceval_nb.temporal.flows.prepared import FlowSettings, PreparedFlow
 from orceval_nb.temporal.flows.worker import flow_worker, recently_polled, shared_queue, workers_accept
 from orceval_nb.temporal.reserving import LedgerService
 from orceval_nb.temporal.server.connection import Connection
@@ -37,7 +37,6 @@ _LONGEST_TIMEOUT: Final = timedelta(days=365).total_seconds()
 _SPARE_SLOTS: Final = 16
 _CLOSE_SECONDS: Final = 5
 _CHECK_SECONDS: Final = 10
-_QUICK_SECONDS: Final = 5
 _MOST_ATTEMPTS: Final = 4
 _TASK_ENDINGS: Final = (
     EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED,
@@ -212,24 +211,18 @@ class _OwnExecutor(FlowExecutor):
     def __init__(self, connection: Connection, prepared: PreparedFlow, concurrency: int) -> None:
         ref = prepared.for_this_process()
         super().__init__(connection, prepared, ref, f"orceval-{ref.key}")
-        # An eager start needs a free slot. Pollers hold some, as do rows that the server has yet to close.
-        self._worker = flow_worker(connection.flow_client, self._task_queue, 2 * concurrency + _SPARE_SLOTS)
+        # Pollers hold slots too, and an eager start needs a free one.
+        self._worker = flow_worker(connection.flow_client, self._task_queue, concurrency + _SPARE_SLOTS)
         self._working = asyncio.create_task(self._worker.run())
 
     async def _run(self, workflow_id: str, argument: RawValue) -> RawValue:
-        row = self._prepared.in_flight[workflow_id] = OwnRow({}, asyncio.get_running_loop().create_future())
+        begun = self._prepared.in_flight[workflow_id] = {}
         try:
             return await super()._run(workflow_id, argument)
         finally:
             del self._prepared.in_flight[workflow_id]
-            for work in row.work.values():
+            for work in begun.values():
                 work.cancel()
-
-    async def _result(self, handle: WorkflowHandle[Any, RawValue]) -> RawValue:
-        """Take a quick row's result from its workflow. Asking the server costs a tenth of the row."""
-        own = self._prepared.in_flight[handle.id].result
-        await asyncio.wait([own], timeout=_QUICK_SECONDS)
-        return (own.done() and own.result()) or await super()._result(handle)
 
     async def _check_workers(self) -> None:
         if self._working.done():

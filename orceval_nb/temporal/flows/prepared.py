@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec import Raw, Struct
-from temporalio.common import RawValue
 
 from orceval_nb import llm
 from orceval_nb.core.errors import Error
@@ -51,15 +50,6 @@ class CodeFunction(NamedTuple):
     keywords: tuple[str, ...]
 
 
-class OwnRow(NamedTuple):
-    """A row that this process has in flight on a worker of its own."""
-
-    work: dict[str, asyncio.Task[ActivityResult]]
-    """By activity id."""
-    result: asyncio.Future[RawValue | None]
-    """What its workflow returns, or None if the server must be asked how it ended."""
-
-
 class PreparedFlow:
     """A flow with its run's settings and resolved functions, shared by all of the run's rows."""
 
@@ -69,8 +59,8 @@ class PreparedFlow:
         self.places = {place.id: place for place in flow.places()}
         self.code_functions: dict[str, CodeFunction] = {}
         self.swaps: dict[str, StepSwaps] = {}
-        self.in_flight: dict[str, OwnRow] = {}
-        """Where the run is this process's own: the rows that it still wants, by workflow id."""
+        self.in_flight: dict[str, dict[str, asyncio.Task[ActivityResult]]] = {}
+        """Where the run is this process's own: the work of each row that it still wants, by activity id."""
         self._ready = False
         self._from_elsewhere = received
 

@@ -26,7 +26,7 @@ from orceval_nb.temporal.flows.messages import FLOW_TYPE, Report, Start, packed,
 from orceval_nb.temporal.flows.tools import ToolDispatcher
 from orceval_nb.temporal.flows.turns import ChatPlayer
 from orceval_nb.temporal.protocol import READINESS_TYPE
-from orceval_nb.temporal.server.payloads import LARGE, too_large
+from orceval_nb.temporal.server.payloads import too_large
 
 _FAILURE_BYTES: Final = 20_000
 """Room for what surrounds a report in a failure."""
@@ -96,16 +96,6 @@ class _Interpreter:
         self._given_input: list[int] = []
 
     async def run(self) -> RawValue:
-        row, result = self._prepared.in_flight.get(workflow.info().workflow_id), None
-        try:
-            result = await self._result()
-        finally:
-            if row and not row.result.done():
-                # A large one has yet to be filed, which can fail.
-                row.result.set_result(result if result and len(result.payload.data) < LARGE else None)
-        return result
-
-    async def _result(self) -> RawValue:
         try:
             result = self._packed(self._trace(await self._run_flow(), None))
             if excess := self._excess(result):

@@ -99,6 +99,29 @@ def test_work_is_not_repeated_when_temporal_replays_it(connection, hang):
         assert (row.result().status, paid) == ("completed", ["a", "b"])
     events = background.wait(handle.fetch_history()).events
     assert any(event.HasField("workflow_task_failed_event_attributes") for event in events)
+    assert server_status(connection, handle.id) == "COMPLETED"
+
+
+@pytest.mark.parametrize(("how", "status"), [("terminate", "terminated"), ("cancel", "canceled")])
+def test_a_row_that_is_stopped_in_its_last_step_ends_as_its_history_does(connection, hang, how, status):
+    handle = connection.client.get_workflow_handle(new_id())
+    with executor_of(connection, Code("a", hang)) as executor:
+        row = background.start(executor.execute(handle.id, "hi", ()))
+        assert hang.entered.wait(60)
+        background.wait(getattr(handle, how)())
+        hang.release.set()
+        assert (row.result().status, server_status(connection, handle.id)) == (status, status.upper())
+
+
+def test_a_live_row_that_someone_terminates_begins_no_further_step(connection, hang):
+    later = []
+    with executor_of(connection, [Code("a", hang), Code("b", later.append)], live=True) as live:
+        row = background.start(live.execute(workflow_id := new_id(), "hi", ()))
+        assert hang.entered.wait(60)
+        background.wait(connection.stop(workflow_id, "By hand."))
+        assert row.result().status == "terminated"
+        hang.release.set()
+    assert later == []
 
 
 def test_recover_gives_the_trace_of_a_row_that_closed_by_itself(connection):
