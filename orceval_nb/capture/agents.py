@@ -7,7 +7,7 @@ import traceback
 from orceval_nb.capture import missed
 
 _PATH = re.compile(
-    # OpenAI's Assistants, Azure's Foundry and LangGraph's server. A bare /runs is LangSmith's tracing too.
+    # OpenAI's Assistants, Azure's Foundry and LangGraph's server
     r"(/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?|/runs/(stream|wait)|/threads/[^/]+/commands"
     # The agents that OpenAI and Anthropic manage
     r"|/agents/sessions(/[^/]+/events)?|/sessions/sesn_[^/]+/events"
@@ -17,6 +17,11 @@ _PATH = re.compile(
     # Vertex AI's Agent Engine, Google's ADK, and A2A
     r"|/reasoningEngines/[^/]+:(streamQ|q)uery|/run_sse|/message:(send|stream))/?$"
 )
+# Other services have these paths too, such as LangSmith's tracing. The second is Bedrock's inline agents'.
+_PATHS_BY_CLIENT = {
+    ("langgraph_sdk.",): re.compile(r"/runs(/batch)?$"),
+    ("botocore.", "aiobotocore."): re.compile(r"/agents/[^/]+$"),
+}
 METHOD = re.compile(rb"A2AService/Send|ReasoningEngineExecutionService/")
 """The same over gRPC."""
 BODY = re.compile(rb'"method"\s*:\s*"(message/(send|stream)|Send(Streaming)?Message)"')
@@ -29,17 +34,25 @@ _REMOTE_AGENT = missed.Unread(
     "oe.App(fn, readonly=['remote agent']) if that changes nothing, or run with live=True.",
     "remote agent",
 )
+_KNOWLEDGE_BASE = missed.Unread("It is a Bedrock knowledge base's. Call retrieve(), and then the model.")
 
 
 def before_post(path: str) -> None:
-    """Note a POST if it sets an agent to work."""
-    if _PATH.search(path):
+    """Note a POST if it sets an agent, or another service's model, to work."""
+    clients = (client for client, paths in _PATHS_BY_CLIENT.items() if paths.search(path))
+    if _PATH.search(path) or any(_is_within(*client) for client in clients):
         before_call()
+    elif "/retrieveAndGenerate" in path or "/agenticRetrieve" in path:
+        missed.note(_KNOWLEDGE_BASE)
 
 
 def before_call() -> None:
     """Note that an agent is about to be set to work."""
     # AgentCore hosts MCP servers at its agents' path, and a model's requests for their tools are seen.
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-    if not any(module.startswith("mcp.client.") for module in modules):
+    if not _is_within("mcp.client."):
         missed.note(_REMOTE_AGENT, may_offer_tools=True)
+
+
+def _is_within(*packages: str) -> bool:
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__", "").startswith(packages) for frame, _ in frames)

@@ -46,7 +46,7 @@ async def handle(request: HttpRequest, transport: Send) -> HttpResponse:
         send = functools.partial(_recorded, row, transport)
         for interceptor in reversed(row.recorder.interceptors):
             send = functools.partial(_intercepted, interceptor, send)
-    elif scope.is_stray():
+    if scope.is_stray():
         missed.note(missed.Unread(), can_call_tools=request.chat.can_call_tools)
         guards = [each for each in running.copy().values() if each]
         if guards and not guard and (request.chat.tools or request.body.keys() & {"tools", "mcp_servers"}):

@@ -56,9 +56,12 @@ class Recording:
             running[self._scope.recorder] = self._scope.guard
 
     def __exit__(self, fault: type[BaseException] | None, *_: object) -> None:
+        recorder = self._scope.recorder
         if self._is_app:
-            del running[self._scope.recorder]
-            self._scope.recorder.was_cut_off = fault is not None and not issubclass(fault, Exception)
+            del running[recorder]
+        if fault and not issubclass(fault, Exception):
+            recorder.was_cut_off = True
+        recorder.end()
         scope.active.reset(self._token)
 
 

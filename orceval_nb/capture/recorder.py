@@ -92,7 +92,8 @@ class Recorder:
     def __init__(self, price: Pricer, interceptors: Sequence[Interceptor] = ()) -> None:
         self.price = price
         self.interceptors = interceptors
-        self.closed = False
+        self.closed = self.has_ended = False
+        """A Workflow's activity may end long before its recorder is closed, or after."""
         self.was_cut_off = False
         """Whether its step timed out or was cancelled, which leaves its code running."""
         self.out_of_sight: ModelCall | None = None
@@ -119,6 +120,16 @@ class Recorder:
         self._missed[call := missed_call(advice, usage)] = None
         if can_call_tools:
             self.out_of_sight = self.out_of_sight or call
+
+    def end(self) -> None:
+        """Note that the step is over. A thread or task that outlives it may have worked for a running row."""
+        self.has_ended = True
+        # A plain function that was cut off is still waiting for its own tasks.
+        left = [
+            each for each in self._attempts if each.live_worker() and (each.thread or not self.was_cut_off)
+        ]
+        for other in running.copy() if left else ():
+            other._left_by_others += [each for each in left if each.began > other._began]
 
     @contextlib.contextmanager
     def queueing(self) -> Iterator[None]:
@@ -176,7 +187,6 @@ class Recorder:
             return _NOTHING
         attempts, now = list(self._attempts), time.perf_counter()
         shared = _still_running({attempt.thread for attempt in attempts if attempt.thread})
-        self._tell_neighbours(attempts)
         for attempt in attempts:
             if settle := attempt.settle:
                 settle()
@@ -195,12 +205,6 @@ class Recorder:
             self.waited() * 1000,
             sum(attempt.original[1] for attempt in own if attempt.original),
         )
-
-    def _tell_neighbours(self, attempts: list[Attempt]) -> None:
-        """A thread or task that outlives this step may have made its calls for a running row."""
-        if not self.was_cut_off and (left := [each for each in attempts if each.live_worker()]):
-            for other in running.copy():
-                other._left_by_others += [each for each in left if each.began > other._began]
 
     def _call(self, attempt: Attempt, now: float) -> ModelCall:
         latency_ms = ((attempt.ended or now) - attempt.began) * 1000

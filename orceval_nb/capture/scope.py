@@ -28,6 +28,8 @@ class RowScope(NamedTuple):
 
 active: contextvars.ContextVar[RowScope | None] = contextvars.ContextVar("row_scope", default=None)
 _UNSET = object()
+# Ours, and those that run a user's own cells and scripts: a kernel's subshells, and Streamlit's.
+_KNOWN_THREADS = ("orceval", "subshell-", "ScriptRunner.")
 _pooled = threading.local()
 
 
@@ -43,10 +45,12 @@ def is_stray() -> bool:
         return False
     thread = threading.current_thread()
     if isinstance(scope, RowScope):  # A thread or task that outlives its step may be a worker for every row.
-        is_abandoned = thread.name == "orceval-function" or (scope.recorder.was_cut_off and not scope.thread)
-        return scope.recorder.closed and not is_abandoned
-    # Cells run on the main thread, or on a kernel's subshell.
-    is_known = thread is threading.main_thread() or thread.name.startswith(("orceval", "subshell-"))
+        recorder = scope.recorder
+        if scope.thread:
+            return recorder.has_ended or recorder.closed
+        is_refused = recorder.was_cut_off and scope.guard is not None
+        return recorder.has_ended and not (is_refused or thread.name == "orceval-function")
+    is_known = thread is threading.main_thread() or thread.name.startswith(_KNOWN_THREADS)
     return not (is_known or getattr(_pooled, "is_for_no_row", False))
 
 

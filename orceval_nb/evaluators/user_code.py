@@ -68,6 +68,8 @@ async def within(seconds: float, name: str, work: Callable[[], Any]) -> Any:
                 return await call(work)
     except TimeoutError:
         if limit.expired():
+            if row := scope.current():
+                row.recorder.was_cut_off = True
             raise Error(f"{name} timed out after {seconds:g} s. Its limit is the setting timeout.") from None
         raise
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import queue
 import re
 import threading
@@ -13,6 +14,8 @@ import pytest
 from temporalio import activity, workflow
 
 import orceval_nb as oe
+from orceval_nb.capture import missed
+from orceval_nb.core.trace import Usage
 from orceval_nb.views.runs import kind_of
 from tests.capture import apps
 
@@ -287,3 +290,28 @@ def test_a_workflows_activities_are_seen_and_not_counted_twice(ws, provider, ask
     assert [call.step for call in execution.model_calls] == ["reporting", "silent"]
     assert execution.cost_usd == pytest.approx(cost(provider.log))
     assert [call["name"] for call in execution.tool_calls] == ["lookup", "silent", "lookup"]
+
+
+def test_an_activity_that_returns_its_last_reply_hides_nothing_that_came_before(ws, provider, ask):
+    @activity.defn
+    def reporting(first: str) -> dict:
+        if first == "local":
+            missed.note(missed.Unread(usage=Usage(cost_usd=0.0)), can_call_tools=False)
+            return {"model": apps.MODEL, "usage": {"prompt_tokens": 5, "completion_tokens": 2}}
+        if first == "retold":
+            return {"content": [{"type": "text", "text": "Done"}], "usage": ask("refund").usage.to_dict()}
+        os.system("true || ./agent") if first == "process" else ask(first)
+        return ask("lookup").to_dict()
+
+    @activity.defn
+    def silent(_: str) -> None: ...
+
+    def asked_for(served):
+        return {"tool_calls": [{"name": served.body["messages"][0]["content"], "arguments": {}}]}
+
+    provider.reply = asked_for
+    target = oe.Workflow(TwoCalls, activities=[reporting, silent], readonly=["reporting", "silent"])
+    given = [oe.Case(each, id=each) for each in ("local", "process", "refund", "retold")]
+    run = ws.evaluate("e", target, given, [oe.Calls(forbidden=["refund"])])
+    assert (list(run.rows["status"]), run.rows["prompt_tokens"][0]) == (["pass", "error", "fail", "fail"], 5)
+    assert [call["name"] for call in run.execution("refund").tool_calls] == ["refund", "lookup", "silent"]

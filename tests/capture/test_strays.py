@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import queue
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +15,10 @@ import pytest
 import orceval_nb as oe
 from orceval_nb import llm
 from orceval_nb.capture import scope
+from orceval_nb.capture.dry.guard import ToolGuard
+from orceval_nb.capture.dry.interceptor import GuardingInterceptor
 from orceval_nb.capture.patching import Recording
+from orceval_nb.targets.permissions import Permit
 from tests.capture import apps
 
 CHAT = {"model": apps.MODEL, "messages": [apps.user("Hi")]}
@@ -167,6 +171,84 @@ def test_a_task_that_an_earlier_row_started_makes_the_next_unknown(starter_has_e
     assert (seen.tool_calls, "batcher()" in seen.model_calls[0].error) == (None, True)
 
 
+@pytest.mark.parametrize("starter_has_ended", [True, False])
+def test_so_does_an_activitys_thread_though_its_workflow_goes_on(starter_has_ended):
+    with row_elsewhere() as second, contextlib.ExitStack() as starter:
+        starter.enter_context(row())
+        worker = Worker()
+        if starter_has_ended:
+            starter.close()
+        worker.do(post)
+    with contextlib.closing(worker):
+        assert second.close().tool_calls is None
+
+
+def test_so_does_the_thread_of_a_row_that_then_times_out():
+    with row_elsewhere() as second, row() as first:
+        (worker := Worker()).do(post)
+        first.was_cut_off = True
+    with contextlib.closing(worker):
+        assert second.close().tool_calls is None
+
+
+def test_so_does_the_task_of_an_activity_that_was_cancelled():
+    async def batcher():
+        post()
+
+    async def rows():
+        with contextlib.suppress(asyncio.CancelledError), row() as first:
+            task = asyncio.create_task(batcher())
+            raise asyncio.CancelledError
+        first.close()
+        with row() as second:
+            await task
+        return second.close()
+
+    assert asyncio.run(rows()).tool_calls is None
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_a_process_of_an_older_thread_counts_as_the_rows_own_would(worker, is_trusted):
+    with row() as recorder:
+        recorder.trusts_processes = is_trusted
+        worker.do(lambda: os.system("true || ./agent"))
+    assert recorder.close().tool_calls == (() if is_trusted else None)
+
+
+def test_what_only_a_live_row_takes_for_a_write_is_held_back_too(provider, ask, worker):
+    guards = [
+        ToolGuard(Permit(writes=False, live=False), ["refund"]),
+        ToolGuard(Permit(writes=False, live=True)),
+    ]
+    dry, live = (Recording(llm.recorder({}), GuardingInterceptor(each), is_app=True) for each in guards)
+    provider.reply = REFUND
+    with dry, live, pytest.raises(openai.BadRequestError, match="may lead to a write"):
+        worker.do(lambda: ask(tools=TOOLS))
+
+
+def test_a_check_that_timed_out_spends_nothing_more_and_spoils_no_row(ws, provider, ask):
+    go, late = threading.Event(), Future()
+
+    def ask_late():
+        go.wait(60)
+        try:
+            late.set_result(ask())
+        except openai.BadRequestError as refusal:
+            late.set_result(refusal)
+
+    @oe.evaluator(timeout=0.2)
+    @oe.track(ignore=["ask_late"])
+    def slow(output):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(ask_late)
+
+    assert "timed out" in ws.evaluate("e", lambda text: text, [oe.Case("Hi")], [slow]).rows["error"][0]
+    with row() as recorder:
+        go.set()
+        assert "may spend nothing more" in str(late.result(60))
+    assert (recorder.close().tool_calls, provider.log) == ((), [])
+
+
 def in_a_pool():
     with ThreadPoolExecutor(1) as pool:
         pool.submit(post).result()
@@ -179,6 +261,11 @@ def in_asyncios_pool():
 def on_a_subshell():
     with contextlib.closing(Worker("subshell-1")) as subshell:
         subshell.do(post)
+
+
+def in_a_streamlit_script():
+    with contextlib.closing(Worker("ScriptRunner.scriptThread")) as script:
+        script.do(post)
 
 
 def as_our_own_call():
@@ -197,15 +284,6 @@ def in_another_rows_thread():
     other.close()
 
 
-def in_a_row_that_timed_out():
-    with row() as other:
-        worker = Worker()
-        worker.do(post)
-    other.was_cut_off = True
-    with contextlib.closing(worker):
-        other.close()
-
-
 @pytest.mark.parametrize(
     "chat",
     [
@@ -213,9 +291,9 @@ def in_a_row_that_timed_out():
         in_a_pool,
         in_asyncios_pool,
         on_a_subshell,
+        in_a_streamlit_script,
         as_our_own_call,
         in_another_rows_thread,
-        in_a_row_that_timed_out,
     ],
 )
 def test_a_neighbours_call_spoils_no_row(chat):
@@ -223,3 +301,19 @@ def test_a_neighbours_call_spoils_no_row(chat):
         chat()
     seen = recorder.close()
     assert (seen.model_calls, seen.tool_calls) == ((), ())
+
+
+def test_nor_does_the_task_that_a_timed_out_function_still_waits_for():
+    async def hung(posted):
+        post()
+        posted.set()
+        await asyncio.Event().wait()
+
+    async def rows():
+        with row_elsewhere() as second, row() as first:
+            task = asyncio.create_task(hung(posted := asyncio.Event()))
+            await posted.wait()
+            first.was_cut_off = True
+        return second.close().tool_calls, task.done()
+
+    assert asyncio.run(rows()) == ((), False)

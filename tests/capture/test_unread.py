@@ -11,12 +11,15 @@ import threading
 import types
 
 import aiohttp
+import boto3
 import httpx
 import openai
 import pytest
 import websocket
 import websockets.asyncio.client
 import websockets.sync.client
+from botocore.config import Config
+from langgraph_sdk.client import SyncLangGraphClient
 from websockets.sync.server import serve
 
 import orceval_nb as oe
@@ -158,6 +161,8 @@ def test_litellms_native_route_counts(provider):
         ("/runtimes/arn%3Aaws%3Aruntime%2Fbot/invocations", True),
         ("/v1/projects/p/locations/l/reasoningEngines/7:streamQuery", True),
         ("/v1/message:send", True),
+        ("/retrieveAndGenerateStream", True),
+        ("/agents/A1", False),
         ("/collections/docs/points/search", False),
         ("/runs/batch", False),
         ("/knowledgebases/K1/retrieve", False),
@@ -167,6 +172,24 @@ def test_litellms_native_route_counts(provider):
 def test_an_agent_in_another_service_is_known_by_its_path(path, unknown):
     with httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200))) as client:
         assert is_unknown(lambda: client.post(f"http://host{path}")) is unknown
+
+
+def test_a_path_that_other_services_have_too_is_an_agents_by_its_client(provider):
+    http = httpx.Client(
+        base_url="http://host", transport=httpx.MockTransport(lambda _: httpx.Response(200, json={}))
+    )
+    assert is_unknown(lambda: SyncLangGraphClient(http).runs.create(None, "agent"))
+    keys = {"aws_access_key_id": "id", "aws_secret_access_key": apps.KEY}
+    once = Config(retries={"max_attempts": 0})
+    bedrock = boto3.client(
+        "bedrock-agent-runtime", "us-east-1", endpoint_url=provider.url, config=once, **keys
+    )
+
+    def inline_agent():
+        with contextlib.suppress(bedrock.exceptions.ClientError):
+            bedrock.invoke_inline_agent(sessionId="s1", foundationModel="m", instruction="Help. " * 9)
+
+    assert is_unknown(inline_agent)
 
 
 @pytest.mark.parametrize(("method", "unknown"), [("message/send", True), ("tools/call", False)])

@@ -67,6 +67,8 @@ def test_a_process_counts_if_it_could_call_a_model(work, unknown):
         ("conda run -n bot python -m bot", True),
         ("sh -e -c 'cd app; node .'", True),
         ("bash agent", True),
+        ("/opt/bin/aws bedrock-runtime converse", True),
+        ("/opt/bin/aws s3 ls", False),
         ("$AGENT hi", True),
     ],
 )
@@ -78,7 +80,10 @@ def test_a_command_counts_by_its_programs_and_not_their_arguments(command, unkno
     assert is_unknown(run) is unknown
 
 
-@pytest.mark.parametrize(("name", "unknown"), [("support-bot", True), ("tesseract", False)])
+@pytest.mark.parametrize(
+    ("name", "unknown"),
+    [("support-bot", True), ("tesseract", False), ("x86_64-conda-linux-gnu-cc", False), ("grep", False)],
+)
 def test_any_installed_program_counts_but_for_well_known_tools(tmp_path, name, unknown):
     (program := tmp_path / name).write_text("#!/bin/sh\n")
     program.chmod(0o755)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
-from orceval_nb.capture import scope
+from orceval_nb.capture import missed, scope
 from orceval_nb.functions.naming import is_own
 
 _CAPABLE = re.compile(
@@ -19,12 +19,18 @@ _CAPABLE = re.compile(
     r"|go|ruby|php|perl|Rscript|docker|podman|curl|wget|claude|codex|gemini|ollama|llm|llama-cli|aider)"
     r"(\.exe|\.cmd)?"
 )
-# Any other program counts too, but for the system's, and those that libraries run of their own accord.
+# Any other program counts too, but for the system's, and well-known tools, wherever they were installed.
 _HARMLESS = re.compile(
-    r"/(usr/)?s?bin/[^/]+|(?i:.:\\Windows\\.*)|(.*[/\\])?(git|gcloud|az|aws|nvidia-smi|ff(mpeg|probe)"
-    r"|tesseract|pdf(to\w+|info)|pandoc|soffice|libreoffice|magick|rg|jq|sqlite3|uname|file|ldconfig)"
-    r"(?i:\.exe|\.cmd)?"
+    r"/(usr/)?s?bin/[^/]+|(?i:.:\\Windows\\.*)|(.*[/\\])?("
+    # Those that libraries run of their own accord: for credentials, and to find or compile native code.
+    r"git|gcloud|az|aws|nvidia-smi|uname|file|ldconfig|(.+-linux-gnu-)?(g?cc|[cg]\+\+|ld|objdump)|clang|nvcc|ptxas"
+    r"|ff(mpeg|probe)(-(linux|macos|osx|win)[\w.-]*)?|sox|flac|espeak(-ng)?|exiftool|magick|dot"
+    r"|tesseract|ocrmypdf|pdf(to\w+|info|images|fonts|tk|latex)|qpdf|gs|mutool|pandoc|(s|libre)office|antiword"
+    r"|wkhtmltopdf|(chrome|gecko)driver|selenium-manager|sqlite3|psql|mysql|duckdb|rg|fd|jq|g?(grep|sed|awk|find)"
+    r"|cat|ls|cp|mv|rm|mkdir|echo|printf|true|sleep|date|head|tail|wc|sort|uniq|cut|tr|diff|tar|g?(un)?zip"
+    r")(?i:\.exe|\.cmd)?"
 )
+_CLOUD_MODELS = frozenset(("bedrock-runtime", "bedrock-agent-runtime", "bedrock-agentcore"))
 _SCRIPT = re.compile(r"\.\.?[/\\].*|\$.*|.*\.(py|[cm]?js|ts|sh)")
 _SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
 _LAUNCHER = re.compile(
@@ -68,9 +74,10 @@ def patch(module: Any) -> None:
 def _watched(start: Any, may_call: Callable[..., bool]) -> Any:
     @functools.wraps(start)
     def watched_start(*args: Any, **kwargs: Any) -> Any:
-        row = scope.current()
-        if row and not row.recorder.trusts_processes and may_call(*args, **kwargs) and not _is_a_helper():
-            row.recorder.miss()
+        recorders = [row.recorder for row in missed.rows() if not row.recorder.trusts_processes]
+        if recorders and may_call(*args, **kwargs) and not _is_a_helper():
+            for recorder in recorders:
+                recorder.miss()
         return start(*args, **kwargs)
 
     return watched_start
@@ -112,7 +119,7 @@ def _runs_code(words: list[str], path: str | None) -> bool:
         return flag is None or _may_call(rest[flag + 1 :], shell=True, path=path)
     if _LAUNCHER.fullmatch(program):  # An option's value may stand before the program.
         return _runs_code(operands, path) or any(map(_CAPABLE.fullmatch, rest))
-    if _CAPABLE.fullmatch(program) or _SCRIPT.fullmatch(program):
+    if _CAPABLE.fullmatch(program) or _SCRIPT.fullmatch(program) or _CLOUD_MODELS.intersection(rest):
         return True
     # A word that is not on the PATH is the shell's own, such as `cd`, or cannot be run.
     file = program if "/" in program or os.sep in program else shutil.which(program, path=path)

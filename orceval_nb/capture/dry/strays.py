@@ -8,14 +8,13 @@ from orceval_nb.targets.permissions import Permit
 
 
 class StrayGuard(ToolGuard):
-    """Lets through every reply but one that asks for a tool which one of the dry rows holds back."""
+    """Lets through every reply but one that asks for a tool which any row takes for a write."""
 
     def __init__(self, guards: Sequence[ToolGuard], advice: str) -> None:
-        dry = [guard for guard in guards if not guard.live]
-        self._guards, self._advice = dry or guards, advice
-        readonly = set.intersection(*(guard.readonly for guard in self._guards))
-        super().__init__(Permit(writes=False, live=not dry), readonly)
-        self.real_tools = frozenset().union(*(guard.real_tools for guard in self._guards))
+        self._guards, self._advice = guards, advice
+        readonly = set.intersection(*(guard.readonly for guard in guards))
+        super().__init__(Permit(writes=False, live=all(guard.live for guard in guards)), readonly)
+        self.real_tools = frozenset().union(*(guard.real_tools for guard in guards))
 
     def refuse(self, why: str) -> NoReturn:
         why = f"a dry run held back a model's call that may lead to a write. {self._advice}"

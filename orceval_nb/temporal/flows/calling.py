@@ -36,7 +36,7 @@ async def call_recorded(
     try:
         with Recording(recorder, GuardingInterceptor(guard) if guard else None, is_app=True):
             outcome = await _timed(run, task.seconds, permit, recorder)
-        recorder.was_cut_off = outcome.fault == "timeout"
+            recorder.was_cut_off = outcome.fault == "timeout"
     finally:
         if guard:
             guard.has_ended = True

@@ -13,6 +13,7 @@ from orceval_nb import llm
 from orceval_nb.capture.patching import Recording
 from orceval_nb.capture.recorder import Recorder, SeenCalls
 from orceval_nb.core.chat import TURN
+from orceval_nb.core.model_calls import all_missed
 from orceval_nb.core.trace import ModelCall, StepTrace, ToolCall, Trace, Usage
 from orceval_nb.llm.paying import payers
 from orceval_nb.temporal.history.events import HistoryCall
@@ -56,8 +57,8 @@ class ActivityRecorders(Interceptor):
             duration_ms = step.duration_ms and step.duration_ms + sum(each.reused_ms for each in attempts)
             steps.append(structs.replace(step, usage=_usage(step, calls), duration_ms=duration_ms))
             passes[step.id] += 1
-            if requested_calls(call.result, call.arguments) is not None:
-                continue  # Its result is the reply, which the trace has read.
+            if (returned := requested_calls(call.result, call.arguments)) is not None:
+                attempts = _beside_reply(attempts, returned)
             if tool_calls is None or any(attempt.tool_calls is None for attempt in attempts):
                 tool_calls = None
                 continue
@@ -65,6 +66,9 @@ class ActivityRecorders(Interceptor):
             places = [at for at, each in enumerate(tool_calls) if each.get("step_id") == step.id]
             own = [at for at in places if tool_calls[at]["name"] == step.name][passes[step.id] - 1 :]
             after = own[0] + 1 if own else len(tool_calls)
+            if asked and returned is not None:  # It is no tool, and what it returned came last.
+                earlier = passes.keys() - {step.id}
+                after = sum(1 for each in tool_calls if each.get("step_id") in earlier)
             tool_calls[after:after] = [each | {"step_id": step.id} for each in _not_among(asked, made)]
         # What a workflow's result reports is a total of its activities' calls.
         calling = {call.step_id or "" for call in model_calls}
@@ -109,10 +113,23 @@ def with_wait(trace: Trace, seconds: float) -> Trace:
 
 def _usage(step: StepTrace, calls: list[ModelCall]) -> Usage | None:
     used = [call.usage for call in calls if call.usage]
-    # A result may name the model as its price is listed, where the request did not.
-    if step.usage and len(used) == 1 and used[0].cost_usd is None:
+    # A result may name the model as its price is listed, or count the tokens of a local one.
+    if step.usage and len(used) == 1 and None in (used[0].cost_usd, used[0].total_tokens):
         return step.usage
     return Usage.total(used) or step.usage
+
+
+def _beside_reply(attempts: list[SeenCalls], returned: list[ToolCall]) -> list[SeenCalls]:
+    """What an activity did besides get the reply that is its result, whose calls the trace has already."""
+    others = []
+    for seen in attempts:
+        if len(seen.model_calls) > 1 or all_missed(seen.model_calls) or (seen.tool_calls and not returned):
+            asked = None if seen.tool_calls is None else list(seen.tool_calls)
+            for call in reversed(returned):
+                if asked and asked[-1]["name"] == call["name"]:
+                    asked.pop()
+            others.append(seen._replace(tool_calls=asked))
+    return others
 
 
 def _not_among(asked: list[ToolCall], made: Counter[str]) -> Iterator[ToolCall]:
