@@ -190,6 +190,14 @@ class Ledger:
 
         return release
 
+    def add_unseen(self, tab: Tab, *, failed: bool) -> None:
+        """Reserve the dearest row's cost for an attempt that may have called a model, and left no result."""
+        with self._lock:
+            if usd := max(self._dearest_row or 0, tab.spent_usd):
+                tab.post(new_id(), usd, known=False)
+            elif failed:  # One that completes is counted as it leaves.
+                self._unseen_rows += 1
+
     def add_unknown(self, tab: Tab, models: Iterable[str | None], *, failed: bool) -> None:
         """Count a cost that no reservation covered and that is not known: as the dearest row, or stop."""
         with self._lock:

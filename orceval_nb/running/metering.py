@@ -1,12 +1,13 @@
 """Ties each execution to its row's tab, and adds what was reported spent without being reserved."""
 
+import asyncio
 import sys
 from collections.abc import Sequence
 
 from orceval_nb.core.chat import SIMULATED_USER
 from orceval_nb.core.events import Event
 from orceval_nb.core.model_calls import all_missed, reused_usd
-from orceval_nb.core.trace import ToolCall, Trace, Usage
+from orceval_nb.core.trace import DRY_RUN, ToolCall, Trace, Usage
 from orceval_nb.core.values import Json
 from orceval_nb.core.verdict import Grade
 from orceval_nb.llm.paying import current_payer, payers
@@ -69,12 +70,16 @@ class MeteredExecutor:
         tab.workflow_id = workflow_id
         if not self.reserves_calls:
             self._slow_down(tab, _CANNOT_RESERVE)
+        is_held = self._is_elsewhere and not (tab.is_capped and self.reserves_calls)
         try:
-            is_held = self._is_elsewhere and not (tab.is_capped and self.reserves_calls)
             release = tab.ledger.hold(tab, workflow_id) if is_held else None
             trace = await self._executor.execute(workflow_id, input, recorded_calls, events)
             if release:
                 release()
+        except asyncio.CancelledError:
+            if self._is_elsewhere and self._is_slowed and not is_held:
+                tab.ledger.hold(tab, workflow_id)  # Only now, or it would keep its own calls waiting.
+            raise
         finally:
             del payers[workflow_id]
             tab.workflow_id = None
@@ -86,6 +91,7 @@ class MeteredExecutor:
             self._slow_down(tab, _DID_NOT_RESERVE)
         elif self._is_elsewhere and not self._is_slowed and (tab.calls or not failed):
             tab.ledger.unreserved.discard(tab.account)
+        is_alone = tab.account in tab.ledger.unreserved
         is_unknown = _is_unknown(trace.usage) and not all_missed(trace.model_calls)
         was_seen = tab.calls or any(call.reused for call in trace.model_calls)
         if trace.user_calls:  # Its reservations are on the tab too, and say nothing of the target's.
@@ -93,6 +99,8 @@ class MeteredExecutor:
         # A step that failed here with no reservation had sent nothing.
         if is_unknown and not was_seen and not (failed and tab.is_in_process):
             tab.ledger.add_unknown(tab, (each.model for each in trace.steps), failed=failed)
+        elif self._is_elsewhere and tab.is_capped and is_alone and _has_a_lost_attempt(trace):
+            tab.ledger.add_unseen(tab, failed=failed)
         return trace
 
     def _slow_down(self, tab: Tab, why: str) -> None:
@@ -139,6 +147,13 @@ def _unreserved(trace: Trace, paid: float) -> float:
 
 def _beyond(reported: float | None, counted: float) -> float:
     return reported - counted if reported and reported - counted > _ROUNDING_USD else 0
+
+
+def _has_a_lost_attempt(trace: Trace) -> bool:
+    """Whether an activity ran and gave no result, from which alone its cost could be read."""
+    ran = (step for step in trace.steps if step.kind.endswith("activity") and not step.answered_by)
+    lost = any(step.status != "completed" or (step.attempt or 1) > 1 for step in ran)
+    return lost and trace.outage != DRY_RUN
 
 
 def _only_open_call(tab: Tab) -> str | None:
