@@ -6,13 +6,14 @@ Only Temporal joins the two, so each question is a short workflow on a queue tha
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -45,6 +46,8 @@ class LedgerRequest(Struct, frozen=True, tag=True):
     call: str
     quote: Quote
     caller: Caller
+    step: str
+    """The name of its activity."""
 
 
 class LedgerReceipt(Struct, frozen=True, tag=True):
@@ -86,14 +89,34 @@ def _bare(client: Client) -> Client:
 
 
 @dataclass
+class RemoteCall:
+    """A call that a worker asked to make."""
+
+    step: str
+    activity: str
+    waited: float = math.inf
+    """The seconds until the ledger answered, if it has."""
+    usage: Usage | None = None
+    """None if it was not billed."""
+
+
+class Spending(NamedTuple):
+    """The calls of an ended row, and the seconds for which it only waited for answers."""
+
+    calls: Sequence[RemoteCall] = ()
+    waited: float = 0
+
+
+@dataclass
 class _OpenRow:
+    calls: dict[str, RemoteCall] = field(default_factory=dict)
     asked: dict[str, Future[Settle]] = field(default_factory=dict)
     ended: dict[str, _Times | None] = field(default_factory=dict)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
-    def awaits_a_receipt(self) -> bool:
-        return any(each.done() and not each.exception() for each in self.asked.values())
+    def lacking_a_receipt(self) -> list[str]:
+        return [call for call, each in self.asked.items() if each.done() and not each.exception()]
 
 
 class LedgerService:
@@ -118,17 +141,19 @@ class LedgerService:
         )
         self.working = asyncio.create_task(self.worker.run())
 
-    async def settled(self, workflow_id: str) -> float:
-        """Wait for the receipts of an ended row. Gives the seconds for which it only waited for answers."""
+    async def settled(self, workflow_id: str) -> Spending:
+        """Wait for the receipts of an ended row."""
         row = self._rows.get(workflow_id) or _OpenRow()
         with contextlib.suppress(TimeoutError):  # Its worker has died, and the reservation stands.
             async with asyncio.timeout(_SILENCE.total_seconds()):
-                while row.awaits_a_receipt:
+                while row.lacking_a_receipt:
                     row.changed.clear()
                     await row.changed.wait()
         if not row.asked:
             self._rows.pop(workflow_id, None)
-        return _only_waiting([times for times in row.ended.values() if times])
+        for call in row.lacking_a_receipt:
+            row.calls[call].usage = Usage()
+        return Spending([*row.calls.values()], _only_waiting([each for each in row.ended.values() if each]))
 
     @activity.defn(name=_ACTIVITY)
     async def _serve(self, text: str) -> str:
@@ -139,6 +164,7 @@ class LedgerService:
         row.ended[question.call] = question.times
         if (asked := row.asked.pop(question.call, None)) and not (asked.cancel() or asked.exception()):
             asked.result()(question.usage)
+            row.calls[question.call].usage = question.usage
         row.changed.set()
         return dumps(LedgerAnswer("go"))
 
@@ -147,7 +173,10 @@ class LedgerService:
             # The receipt of a call that gave up can overtake its request.
             if request.call in row.ended or (payer := payers.get(request.workflow_id)) is None:
                 return _ROW_HAS_ENDED
+            call = row.calls[request.call] = RemoteCall(request.step, request.caller.activity)
             asked = row.asked[request.call] = payer.reserve(request.quote, request.caller)
+            began = time.monotonic()
+            asked.add_done_callback(lambda _: setattr(call, "waited", time.monotonic() - began))
         answer = asyncio.wrap_future(asked)
         answer.add_done_callback(lambda _: answer.cancelled() or answer.exception())
         await asyncio.wait([answer], timeout=_ANSWER_SECONDS)
@@ -191,11 +220,12 @@ class RemotePayer:
         self._client, self._task_queue, self._workflow_id = _bare(client), task_queue, workflow_id
         info = activity.info()
         self._activity, self._attempt = f"{info.workflow_run_id}/{info.activity_id}", uuid.uuid4().hex
+        self._step = info.activity_type
 
     def reserve(self, quote: Quote, caller: Caller) -> Future[Settle]:
         """A reservation, once there is money for it. It fails with OverBudget if there never will be."""
         caller = caller._replace(activity=self._activity, attempt=self._attempt)
-        request = LedgerRequest(self._workflow_id, uuid.uuid4().hex, quote, caller)
+        request = LedgerRequest(self._workflow_id, uuid.uuid4().hex, quote, caller, self._step)
         return background.start(self._reserved(request))
 
     async def _reserved(self, request: LedgerRequest) -> Settle:

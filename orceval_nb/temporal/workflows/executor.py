@@ -27,7 +27,7 @@ from orceval_nb.temporal.history.events import HistoryCall
 from orceval_nb.temporal.history.tracing import every_call, traced
 from orceval_nb.temporal.history.watchdog import needs_plugin
 from orceval_nb.temporal.protocol import GUARDED, PROBE_TYPE, REVISION, GuardSettings, Inventory
-from orceval_nb.temporal.reserving import LedgerService
+from orceval_nb.temporal.reserving import LedgerService, Spending
 from orceval_nb.temporal.server.connection import Connection
 from orceval_nb.temporal.server.workers import shut_down
 from orceval_nb.temporal.workflows.arguments import arguments_of, check_size, parameters_for
@@ -38,8 +38,8 @@ from orceval_nb.temporal.workflows.following import Follower
 from orceval_nb.temporal.workflows.guard import settings_argument
 from orceval_nb.temporal.workflows.integrations import client_for, plugins_for
 from orceval_nb.temporal.workflows.private_worker import PrivateWorker
-from orceval_nb.temporal.workflows.seen import with_wait
 from orceval_nb.temporal.workflows.sending import Play
+from orceval_nb.temporal.workflows.spending import timed_out, with_spending
 
 _PROBE_SECONDS = 20
 
@@ -167,7 +167,7 @@ class WorkflowExecutor:
                     workflow_id, self._queue, name, arguments, options.timeout, play, reserves=reserves
                 )
                 fetched = await FetchedExecution.of(self._client, workflow_id)
-                waited = await self._ledger.settled(workflow_id) if self._ledger else 0
+                spending = await self._ledger.settled(workflow_id) if self._ledger else Spending()
         except (RPCError, Unreadable) as fault:
             await self._follower.stop(workflow_id, "It could not be evaluated.")
             if isinstance(fault, RPCError) and fault.status != RPCStatusCode.INVALID_ARGUMENT:
@@ -180,7 +180,7 @@ class WorkflowExecutor:
             return structs.replace(lost, outage="temporal")
         trace = self._trace(workflow_id, fetched, recorded_calls, events, play.as_played(fetched.workflow))
         trace = play.added_to(structs.replace(trace, input=input))
-        trace = with_wait(trace, waited) if waited else trace
+        trace = with_spending(trace, spending)
         # It may have closed by itself before it was stopped. That counts only if it had got every event.
         if stopped and (trace.status == "terminated" or (trace.status == "completed" and not play.is_over)):
             refused = any(call.refusal for call in every_call(fetched.workflow))
@@ -212,7 +212,9 @@ class WorkflowExecutor:
         trace = self._trace(workflow_id, fetched, (), events, workflow)
         # With nobody to send it the rest of its events, it may have given up and completed.
         is_whole = workflow.status == "completed" and self._play(None, events).shows_in(workflow)
-        if is_whole or workflow.status == "failed":
+        # Or an activity may have run out of time while it asked the ledger of a process that had died.
+        was_left_waiting = self.is_elsewhere and self.reserves_calls and timed_out(trace)
+        if (is_whole or workflow.status == "failed") and not was_left_waiting:
             return trace
         if writer := self._writer(fetched):
             return self._outcome_unknown(trace, f"the run was interrupted, and {writer} may have started.")

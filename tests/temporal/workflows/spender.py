@@ -1,8 +1,10 @@
 """Workers in a process of their own, whose workflow calls a model in each way that one can."""
 
 import asyncio
+import functools
+import multiprocessing
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -14,7 +16,7 @@ with workflow.unsafe.imports_passed_through():
 
 REQUEST = {"model": "mock", "messages": [], "max_tokens": 1000}
 ONCE = {"start_to_close_timeout": timedelta(minutes=2), "retry_policy": RetryPolicy(maximum_attempts=1)}
-ACTIVITIES = ["awaits", "in_a_thread", "blocks", "twice", "together"]
+ACTIVITIES = ["awaits", "in_a_thread", "blocks", "twice", "together", "silent", "raises", "flaky", "brief"]
 HTTP = {"verify": False, "timeout": 120}  # Loading certificates would take most of a call's time.
 
 
@@ -44,10 +46,44 @@ async def together(url: str) -> list:
     return await asyncio.gather(awaits(url), awaits(url))
 
 
+@activity.defn
+async def silent(url: str) -> None:
+    await awaits(url)
+
+
+@activity.defn
+async def raises(url: str) -> None:
+    raise ValueError((await awaits(url))["id"])
+
+
+@activity.defn
+async def flaky(url: str) -> dict:
+    return await (raises if activity.info().attempt == 1 else awaits)(url)
+
+
+@activity.defn
+async def brief(url: str) -> dict:
+    reply = await awaits(url)
+    del reply["usage"]["prompt_tokens_details"]
+    return reply
+
+
+@functools.cache
+def pool():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
+@activity.defn
+def forks(url: str) -> dict:
+    return pool().submit(in_a_thread, url).result()
+
+
 @workflow.defn
 class Spend:
     @workflow.run
     async def run(self, url: str, how: str) -> str:
+        if how == "fails":
+            await workflow.execute_activity(raises, url, **ONCE)
         try:
             match how:
                 case "local":
@@ -59,6 +95,15 @@ class Spend:
                 case "plain" | "activities":
                     queue = f"{workflow.info().task_queue}-{how}"
                     reply = await workflow.execute_activity(awaits, url, task_queue=queue, **ONCE)
+                case "mixed":
+                    await workflow.execute_activity(silent, url, **ONCE)
+                    return await self.run(url, "plain")
+                case "flaky":
+                    again = {"retry_policy": RetryPolicy(timedelta(milliseconds=1))}
+                    reply = await workflow.execute_activity(flaky, url, **ONCE | again)
+                case "hurried":
+                    limit = {"start_to_close_timeout": timedelta(seconds=2)}
+                    reply = await workflow.execute_activity(together, url, **ONCE | limit)
                 case _:
                     reply = await workflow.execute_activity(how, url, **ONCE)
         except ActivityError:
@@ -74,7 +119,7 @@ async def serve(address, queue):
 
     client = await Client.connect(address)
     shared = {
-        "activities": [awaits, in_a_thread, blocks, twice, together],
+        "activities": [awaits, in_a_thread, blocks, twice, together, silent, raises, flaky, brief, forks],
         "activity_executor": ThreadPoolExecutor(100),
         "build_id": "1",
     }

@@ -1,5 +1,7 @@
 """A budget holds on a user's own worker."""
 
+import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -13,6 +15,7 @@ import orceval_nb as oe
 from orceval_nb.core import background
 from orceval_nb.llm.paying import Caller
 from orceval_nb.temporal import reserving
+from orceval_nb.temporal.executor import Options
 from orceval_nb.temporal.workflows import executor, plugin
 from tests.temporal.workflows import spender
 from tests.waiting import until
@@ -21,12 +24,14 @@ from tests.waiting import until
 @pytest.fixture(scope="module")
 def queue(temporal_address):
     command = [sys.executable, spender.__file__, temporal_address, name := uuid.uuid4().hex]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as worker:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as worker:
         try:
             assert worker.stdout.readline().strip() == b"ready"
             yield name
         finally:
-            worker.kill()
+            os.killpg(worker.pid, signal.SIGKILL)  # With its pool.
 
 
 def costing(dollars):
@@ -47,6 +52,17 @@ def evaluate(ws, queue, model, ways, **settings):
     cases = [oe.Case([url, how], "yes", id=str(n)) for n, how in enumerate(ways)]
     target = oe.Workflow("Spend", task_queue=queue, readonly=spender.ACTIVITIES, unpack=True)
     return ws.evaluate("e", target, cases, concurrency=8, **settings)
+
+
+def in_production(address, queue, model, how):
+    """The result of an ordinary execution, and whether its history names a ledger."""
+
+    async def execute():
+        client, url = await Client.connect(address), f"{model.url}/chat/completions"
+        handle = await client.start_workflow("Spend", args=[url, how], id=uuid.uuid4().hex, task_queue=queue)
+        return await handle.result(), "orceval-ledger" in (await handle.fetch_history()).to_json()
+
+    return background.wait(execute())
 
 
 @pytest.mark.parametrize(
@@ -87,6 +103,54 @@ def test_rows_that_cannot_reserve_go_one_at_a_time(ws, queue, model, capsys, suf
     assert capsys.readouterr().err.count(why) == 1
 
 
+@pytest.mark.parametrize("how", ["flaky", "mixed"])
+def test_a_call_that_no_result_reports_is_in_its_rows_cost_and_hides_no_other(ws, queue, model, how):
+    model.script([])
+    run = evaluate(ws, queue, model, [how] * 3, budget_usd=2, live=True)
+    assert (run.status, len(model.requests), run.spent_usd, list(run.rows.cost_usd)) == ("stopped", 2, 2, [2])
+
+
+def test_a_result_that_leaves_out_cached_tokens_adds_no_cost(ws, queue, model, capsys):
+    ws.prices.set("openai/mock", input=1000, cached_input=100, output=0)
+    usage = {"prompt_tokens": 10, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 10}}
+    model.script([{"text": "yes", "usage": usage}])
+    run = evaluate(ws, queue, model, ["brief"], budget_usd=2)
+    assert [run.spent_usd, run.summary.cost_usd] == pytest.approx([0.001, 0.001])
+    assert "one row at a time" not in capsys.readouterr().err
+
+
+def test_without_the_plugin_an_attempt_that_gave_no_result_is_not_free(ws, queue, model):
+    model.script([])
+    run = evaluate(ws, f"{queue}-plain", model, ["flaky"] * 3, budget_usd=2, live=True)
+    assert (run.status, len(model.requests), run.spent_usd, run.reserved_usd) == ("stopped", 2, 1, 1)
+    run = evaluate(ws, f"{queue}-plain", model, ["fails"] * 5, budget_usd=2, live=True)
+    assert (run.status, run.summary.errors) == ("stopped", 3)
+
+
+def test_a_stopped_row_whose_activity_cannot_reserve_keeps_a_reservation(ws, queue, model):
+    model.script([costing(1), costing(1) | {"delay": 30}])
+    run = evaluate(ws, queue, model, ["plain"] * 2, budget_usd=5, live=True, wait=False)
+    until(lambda: len(model.requests) == 2)
+    run.cancel()
+    run.wait()
+    assert (run.spent_usd, run.reserved_usd) == (1, 1)
+
+
+def test_a_fallback_after_a_wait_for_money_is_neither_graded_nor_recovered(ws, queue, model):
+    model.reply = costing(0.001)
+    model.script([costing(0.001) | {"delay": 2.2}])
+    run = evaluate(ws, queue, model, ["hurried"], budget_usd=0.5)
+    assert (run.summary.errors, "had waited for money" in run.rows.error[0]) == (1, True)
+    later = background.wait(ws._context.engine.prepare(oe.Workflow("Spend", task_queue=queue), Options()))
+    assert background.wait(later.recover(run.rows.workflow_id[0])) is None
+
+
+def test_a_pool_that_forks_during_a_row_still_serves_production(ws, queue, model, temporal_address):
+    run = evaluate(ws, queue, model, ["forks"], budget_usd=2, live=True)
+    assert (run.summary.passed, run.spent_usd) == (1, pytest.approx(0.001))
+    assert in_production(temporal_address, queue, model, "forks") == ("yes", False)
+
+
 @pytest.fixture
 def worker_here(temporal_address):
     """Starts a worker with the plugin in this process, where it can be patched, and gives its queue."""
@@ -124,15 +188,9 @@ def test_with_no_answer_from_the_ledger_nothing_is_spent_and_no_fallback_is_grad
 
 def test_production_goes_on_while_a_budget_is_used_up(ws, queue, model, temporal_address):
     model.script([costing(1) | {"delay": 0.2}])
-
-    async def in_production():
-        client, url = await Client.connect(temporal_address), f"{model.url}/chat/completions"
-        handle = await client.start_workflow("Spend", args=[url, "awaits"], id=queue, task_queue=queue)
-        return await handle.result(), "orceval-ledger" in (await handle.fetch_history()).to_json()
-
     run = evaluate(ws, queue, model, ["awaits"] * 2, budget_usd=1, wait=False)
     until(lambda: model.requests)
-    assert background.wait(in_production()) == ("yes", False)
+    assert in_production(temporal_address, queue, model, "awaits") == ("yes", False)
     run.wait()
     assert (run.status, run.spent_usd, len(model.requests)) == ("stopped", 1, 2)
 
