@@ -22,6 +22,11 @@ _IN_TEXT = re.compile(
     r"|(?P<before>://[^\s/:@]*:)[^\s/@{]+(?=@)"
     r"|(?P<query>[?&](api[_-]?key|key|(access_)?token|sig|password)=)[^\s&'\"{]{8,}"
 )
+_PASSWORD = re.compile(
+    r"""(?P<name>(password|passwd|pwd|secret|accountkey)(=|"\s*:\s*))("[^"]*"|'[^']*'|[^\s;&,]+)"""
+    r"|(?P<user>://[^\s/:@]*:)(?!\d+/)[^\s,]+(?=@)",
+    re.IGNORECASE,
+)
 
 
 def is_key(name: str, text: str) -> bool:
@@ -39,6 +44,11 @@ def _is_words(text: str) -> bool:
 def without_keys(text: str) -> str:
     """The text without what has the form of a provider's key, or is a password in an address."""
     return _IN_TEXT.sub(lambda found: (found["before"] or found["query"] or "") + HIDDEN, text)
+
+
+def without_passwords(setting: str) -> str:
+    """A setting's value without keys, or the passwords of a connection string, however short."""
+    return without_keys(_PASSWORD.sub(lambda found: (found["name"] or found["user"]) + "-", setting))
 
 
 def without_literal_keys(node: ast.AST | None, text: str) -> str:

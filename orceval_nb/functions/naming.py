@@ -56,6 +56,16 @@ def is_own(namespace: Mapping[str, Any]) -> bool:
     return name.partition(".")[0] not in sys.stdlib_module_names
 
 
+def own_file(code: object) -> str | None:
+    """The user's file in which a function, or a class or its object, was written."""
+    cls = code if issubclass(type(code), type) else type(code)
+    # Not by its module's name, since a script that was run from the command line does not keep that.
+    for fn in (innermost(code) if callable(code) and code is not cls else None, *vars(cls).values()):
+        if type(fn) is FunctionType and is_own(fn.__globals__) and (file := fn.__globals__.get("__file__")):
+            return str(file)
+    return None
+
+
 @functools.cache
 def large_package_digest(package: str) -> str | None:
     """A hash of an installed package's source, if it is too large to follow name by name."""

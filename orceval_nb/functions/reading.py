@@ -7,6 +7,7 @@ import sys
 import typing
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, Final
 
@@ -14,6 +15,7 @@ from orceval_nb.core import secrets
 from orceval_nb.core.values import Json, fingerprint
 from orceval_nb.functions import naming, shallow, statements
 from orceval_nb.functions.agenda import Agenda
+from orceval_nb.functions.checkouts import portable
 from orceval_nb.functions.effects import effects_of
 from orceval_nb.functions.globals import globals_read
 from orceval_nb.functions.keys import is_key, without_keys
@@ -57,6 +59,8 @@ class Reading:
         self._large_package = naming.large_package_digest(self._package)
         if self._large_package:  # It may well be a library, which would take minutes.
             self._package = ""
+        file = naming.own_file(root)
+        self._portable = functools.partial(portable, folder=Path(file).parent) if file else str
         self._skipped = {name: why for name, why in skipped.items() if why in (IGNORED, STATE)}
         self.ignored: set[str] = set()
         self.written = Written(self._is_own)
@@ -183,6 +187,8 @@ class Reading:
             self.ignored.update(rules.ignore)
             for path in rules.files:
                 self.parts.add_file(path)
+        if issubclass(cls, PurePath) and (moved := self._portable(str(value))) != str(value):
+            return {"Path": self._text(moved, label)}
         if (short := short_form(value)) is not None:
             return {cls.__name__: self._text(short, label)}
         if depth > _DEEPEST:
@@ -196,7 +202,7 @@ class Reading:
             return secrets.HIDDEN
         for key in self._keys_known:
             text = text.replace(key, secrets.HIDDEN)
-        return without_keys(text)
+        return without_keys(self._portable(text))
 
     def _opened(self, value: Any, label: str, depth: int) -> Json:
         cls = type(value)

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import io
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterable
@@ -17,16 +18,23 @@ import psutil
 from dotenv import dotenv_values
 from msgspec import Struct, structs
 
-from orceval_nb.core.values import fingerprint
 from orceval_nb.functions import versions, watched
-from orceval_nb.functions.keys import without_keys
+from orceval_nb.functions.checkouts import path_from, portable, working_checkout
+from orceval_nb.functions.keys import without_passwords
 from orceval_nb.functions.reading import Reading
 from orceval_nb.functions.uses import Uses, modules_used
 
 _MIXED: Final = "(changed while it ran)"
 _STALE: Final = "(changed after it was cached)"
 _UNKNOWN: Final = (_MIXED, _STALE)
+_IN_CHECKOUT: Final = f"file {watched.IN_CHECKOUT}"
 _MOST_NAMED: Final = 5
+_MAY_HOLD_A_PASSWORD: Final = re.compile(
+    rb"(?i)(pass(word|wd)?|pwd|secret|token|key)[\"']? *[:=]|://[^\s/]*@"
+)
+_SETTINGS_FILES: Final = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".json", ".xml", ".txt")
+_MOST_SEARCHED: Final = 20_000
+_ROUNDS: Final = 50_000
 _PROCESS: Final = uuid.uuid4().hex[:12]
 
 _imported: dict[str, str | None] = {}
@@ -38,6 +46,7 @@ class Present(dict[str, str | None]):
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
+        self.checkout = working_checkout(workspace)
 
     def __missing__(self, key: str) -> str | None:
         self[key] = None
@@ -50,15 +59,23 @@ class Present(dict[str, str | None]):
             return metadata.version(name)
         if kind == "variable":
             value = os.environ[name] if name in os.environ else self._dotenv.get(name)
-            return None if value is None else fingerprint(ascii(without_keys(value)))
-        with Path(os.path.normpath(self._workspace / name)).open("rb") as file:
+            if value is None:
+                return None
+            value = portable(without_passwords(value), self._workspace.parent)
+            return _slow_digest(ascii(value).encode(), name)
+        folder = self.checkout if name.startswith(watched.IN_CHECKOUT) else self._workspace
+        with Path(os.path.normpath(folder / name)).open("rb") as file:
             content = file.read(2 * watched.MOST_BYTES)  # Enough to tell, however it has grown.
-        return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
+        digest = hashlib.sha256(content.replace(b"\r\n", b"\n"))
+        if name.endswith(_SETTINGS_FILES) and _MAY_HOLD_A_PASSWORD.search(content[:_MOST_SEARCHED]):
+            return _slow_digest(digest.digest(), Path(name).name)
+        return digest.hexdigest()[:16]
 
     @functools.cached_property
     def _dotenv(self) -> dict[str, str | None]:
         """The project's .env, which an app loads only as it starts or runs, and so not at a gate."""
-        files = (folder / ".env" for folder in (*self._workspace.parents, Path.cwd()))
+        own = () if self._workspace.is_relative_to(self.checkout) else (Path.cwd(), self.checkout)
+        files = (folder / ".env" for folder in (*own, *self._workspace.parents, Path.cwd()))
         return next((_parsed(file.read_text("utf-8-sig")) for file in files if file.is_file()), {})
 
 
@@ -68,13 +85,16 @@ class Surroundings(Struct, frozen=True):
     values: dict[str, str | None]
     """A version or a digest for each "package NAME", "variable NAME" and "file PATH". None if it was absent.
 
-    A path is from the workspace, so that both can be checked out elsewhere.
+    A path is from the workspace, so that both can be checked out elsewhere. One that begins with ./ is from
+    the checkout of whoever asks, or else from `checkout`.
     """
     process: str = ""
     cached: list[str] = []
     """The keys of those that the code reads once in a process."""
     omits_target: bool = False
     """Whether the target ran in another process, so that these are only its evaluators'."""
+    checkout: str = ""
+    """The path from the workspace to where it ran, if a file's path is from there."""
 
     @classmethod
     def of(cls, code: object, workspace: Path, *, omits_target: bool = False) -> Self:
@@ -87,22 +107,31 @@ class Surroundings(Struct, frozen=True):
             _imported[key] = _replaced_version(packages[key], present[key]) or present[key]
         values = {key: _imported[key] for key in sorted(packages)}
         values |= {
-            key: present[key] for key in watched.variables_and_files(uses.read, uses.written, workspace)
+            key: present[key]
+            for key in watched.variables_and_files(uses.read, uses.written, workspace, present.checkout)
         }
         cached = set()
         for cache, read in uses.cached():
-            for key in watched.variables_and_files(read, uses.written, workspace):
+            for key in watched.variables_and_files(read, uses.written, workspace, present.checkout):
                 cached.add(key)
                 if _first_cached.setdefault((cache, key), present[key]) != present[key]:
                     values[key] = _STALE
         ignored = {Path(name).name for each in readings for name in each.ignored}
         values = {key: value for key, value in values.items() if _own_name(key) not in ignored}
-        return cls(values, _PROCESS, sorted(cached & values.keys()), omits_target)
+        is_apart = any(key.startswith(_IN_CHECKOUT) for key in values)
+        checkout = path_from(workspace, present.checkout) if is_apart else ""
+        return cls(values, _PROCESS, sorted(cached & values.keys()), omits_target, checkout)
+
+    def _found(self, present: Present) -> dict[str, str | None]:
+        """The value that each of these has here and now."""
+        then = f"file {self.checkout}/"
+        return {key: present[key] or present[key.replace(_IN_CHECKOUT, then, 1)] for key in self.values}
 
     def drifted(self, present: Present) -> set[str]:
         """The keys of what a row that ran here and now would find otherwise."""
         known = {key: was for key, was in self.values.items() if was not in _UNKNOWN}
-        return {k for k, was in known.items() if was != (_imported[k] if k in _imported else present[k])}
+        found = self._found(present) | _imported
+        return {key for key, was in known.items() if was != found[key]}
 
     def mixed_in(self, keys: Iterable[str]) -> Self:
         """The same, for a run whose rows did not all have one value of these. No value is like theirs."""
@@ -110,9 +139,9 @@ class Surroundings(Struct, frozen=True):
 
     def now(self, present: Present) -> Self:
         """The same things as they are here. A process that did not make the run omits what it lacks."""
-        is_ours = self.process == _PROCESS
-        kept = (k for k, was in self.values.items() if is_ours or present[k] or was in (None, *_UNKNOWN))
-        return type(self)({key: present[key] for key in kept})
+        is_ours, found = self.process == _PROCESS, self._found(present)
+        kept = (k for k, was in self.values.items() if is_ours or found[k] or was in (None, *_UNKNOWN))
+        return type(self)({key: found[key] for key in kept})
 
     def changes(self, later: "Surroundings") -> list[str]:
         """What both know and is not the same, each in words."""
@@ -140,13 +169,19 @@ class Surroundings(Struct, frozen=True):
         held = {key: _imported[key] for key in self.values if key in _imported}
         if self.process == _PROCESS:
             held |= {key: self.values[key] for key in self.cached}
-        return any(was != present[key] for key, was in held.items())
+        return not held.items() <= self._found(present).items()
 
 
 def as_list(things: list[str]) -> str:
     """The first few of `changes` or `lacking_in`, as one phrase."""
     more = [f"{len(things) - _MOST_NAMED} more"] if things[_MOST_NAMED:] else []
     return ", ".join([*things[:_MOST_NAMED], *more])
+
+
+@functools.lru_cache(maxsize=1024)
+def _slow_digest(content: bytes, name: str) -> str:
+    """A digest against which it is slow to try guesses, for what may hold a secret that nothing marks."""
+    return hashlib.pbkdf2_hmac("sha256", content, ascii(name).encode(), _ROUNDS, 8).hex()
 
 
 def _own_name(key: str) -> str:

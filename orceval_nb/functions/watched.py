@@ -1,7 +1,7 @@
 """Which of the packages, variables and files that some code uses are its surroundings, and their keys."""
 
-import contextlib
 import glob
+import itertools
 import os
 import re
 import sys
@@ -12,9 +12,13 @@ from pathlib import Path
 from typing import Final
 
 from orceval_nb.functions import naming
-from orceval_nb.functions.uses import ANY, Used
+from orceval_nb.functions.checkouts import path_from
+from orceval_nb.functions.expressions import ANY, EVERY
+from orceval_nb.functions.uses import Used
 
 MOST_BYTES: Final = 20_000_000
+IN_CHECKOUT: Final = "./"
+"""Begins a path that is from the checkout, and not from the workspace."""
 
 _MOST_MATCHES: Final = 200
 _SECRET_VARIABLE: Final = re.compile(
@@ -22,16 +26,22 @@ _SECRET_VARIABLE: Final = re.compile(
     r"|SECRET|PASS(WORD|WD|PHRASE|CODE)|AUTHORIZATION|CREDENTIAL|COOKIE|SIGNATURE|WEBHOOK|CONNECTION_STRING",
     re.IGNORECASE,
 )
+# Such as FIRST_PASS_MODEL and AUTH_MODE.
+_SURELY_A_SETTING: Final = re.compile(r"_(MODEL?|PROMPT|TEMPERATURE|LENGTH|SIZE|ENABLED)$", re.IGNORECASE)
 _OF_THE_MACHINE_OR_JOB: Final = re.compile(
     r"(PYTHON)?PATH|HOME|USER(NAME|PROFILE)?|LOGNAME|(HOST|COMPUTER|POD_)NAME|TE?MP(DIR)?|LANG|TERM|SHELL"
-    r"|(LOCAL)?APPDATA|VIRTUAL_ENV|CI|(LC|XDG|CONDA|CI|RUNNER|PYTEST|JPY)_\w+|\w+_PROXY|(\w+_)?LOG_?LEVEL"
-    r"|(\w+_)?(RUN|JOB|BUILD|SESSION|TRACE|REQUEST)_(ID|NUMBER|ATTEMPT)|GIT(HUB)?_(SHA|COMMIT|REF|ACTIONS)",
+    r"|(LOCAL)?APPDATA|VIRTUAL_ENV|CI|(LC|XDG|CONDA|CI|RUNNER|PYTEST|JPY)_\w+|(HTTPS?|ALL|NO)_PROXY"
+    r"|(\w+_)?(LOGS?_?(LEVEL|FILE|DIR|PATH)|(CACHE|TE?MP)_(DIR|PATH))"
+    r"|(\w+_)?(RUN|JOB|BUILD|SESSION|TRACE|REQUEST)_(ID|NUMBER|ATTEMPT)"
+    r"|GIT(HUB)?_(SHA|COMMIT|REF(_NAME)?|ACTIONS|JOB|WORKSPACE|OUTPUT|STEP_SUMMARY)",
     re.IGNORECASE,
 )
+_PROSE: Final = r"mdx?|rst|prompty?|j2|jinja2?|tm?pl|mustache|hbs"
 _TEXT_FILE: Final = re.compile(
-    r"\.(txt|md|prompty?|j2|jinja2?|tmpl|ya?ml|toml|ini|cfg|jsonl?|[ct]sv|sql|xml|html)$", re.IGNORECASE
+    rf"\.({_PROSE}|txt|ya?ml|toml|ini|cfg|jsonl?|[ct]sv|sql|xml|html)$", re.IGNORECASE
 )
-# By the last word of its name, since password_reset.md and cache_policy.txt may well be prompts.
+_FOLDER_OF_SUCH: Final = re.compile(r"\.?(logs|cache|secrets)", re.IGNORECASE)
+# By the last word of its name, since password_reset.txt and cache_policy.txt may well be prompts.
 _SECRET_LOG_OR_CACHE: Final = re.compile(
     r"(.*[-_.])?(logs?|caches?|secrets?|credentials?|creds|token|passwords?|api[-_]?keys?|service[-_]account)"
     r"([-_.]v?\d.*)?|keys?",
@@ -62,13 +72,18 @@ def packages(modules: Collection[str]) -> dict[str, set[str]]:
     return found
 
 
-def variables_and_files(read: Used, written: Used, workspace: Path) -> list[str]:
+def variables_and_files(read: Used, written: Used, workspace: Path, checkout: Path) -> list[str]:
     """The keys of the settings and small text files that are read, and never written."""
-    own = _text_files(written.paths)
-    files = {file for path in _text_files(read.paths) - own for file in _matches(path)} - own
+    own = _absolute(written.paths)
+    files = set()
+    for path in _absolute(p for p in read.paths if _TEXT_FILE.search(p) or p.endswith(EVERY)) - own:
+        found = set(_small_texts(path, workspace))
+        # One that is read by name is kept, even if a name that is made up for writing might match it.
+        is_named = Path(path).stem.strip(ANY + EVERY)
+        files |= found - own if is_named or not found else found.difference(*map(_matches, own))
     return [
         *sorted(f"variable {name}" for name in read.variables - written.variables if _is_setting(name)),
-        *sorted(f"file {_path_from(workspace, file)}" for file in files),
+        *sorted(f"file {_stored_path(Path(file), workspace, checkout)}" for file in files),
     ]
 
 
@@ -79,27 +94,39 @@ def _is_of_a_library(top: str) -> bool:
 
 
 def _is_setting(name: str) -> bool:
-    return name.isidentifier() and not (
-        _SECRET_VARIABLE.search(name) or _OF_THE_MACHINE_OR_JOB.fullmatch(name)
-    )
+    is_secret = _SECRET_VARIABLE.search(name) and not _SURELY_A_SETTING.search(name)
+    return name.isidentifier() and not (is_secret or _OF_THE_MACHINE_OR_JOB.fullmatch(name))
 
 
-def _text_files(texts: Iterable[str]) -> set[str]:
-    """Those texts that are paths of text files in a known place, made absolute."""
-    paths = (text for text in texts if _TEXT_FILE.search(text) and "\0" not in text and text[0] != ANY)
+def _absolute(texts: Iterable[str]) -> set[str]:
+    """Those texts that could be paths in a known place, made absolute."""
+    paths = (text for text in texts if text and "\0" not in text and "\n" not in text and text[0] != ANY)
     # Not resolved, so that a link which is pointed at another file shows.
     return {os.path.abspath(os.path.expanduser(path)) for path in paths}  # noqa: PTH100, PTH111
 
 
 def _matches(pattern: str) -> Iterator[str]:
-    files = glob.glob(glob.escape(pattern).replace(ANY, "*"))  # noqa: PTH207 # It is absolute.
-    for file in files if len(files) <= _MOST_MATCHES else ():
-        is_small = Path(file).is_file() and Path(file).stat().st_size <= MOST_BYTES / len(files)
-        if is_small and not _SECRET_LOG_OR_CACHE.fullmatch(Path(file).stem):
-            yield file
+    pattern = re.sub(f"{ANY}+", "*", glob.escape(pattern)).replace(EVERY, "*")
+    return glob.iglob(pattern, recursive=True)  # noqa: PTH207 # It is absolute.
 
 
-def _path_from(workspace: Path, file: str) -> str:
-    with contextlib.suppress(ValueError):  # It is on another drive.
-        file = os.path.relpath(file, workspace)
-    return Path(file).as_posix()
+def _small_texts(pattern: str, workspace: Path) -> Iterator[str]:
+    ours = f"{workspace}{os.sep}"  # A listing of the whole project would find its results.
+    found = (file for file in _matches(pattern) if _TEXT_FILE.search(file))
+    found = (file for file in found if pattern.startswith(ours) or not file.startswith(ours))
+    files = list(itertools.islice(found, _MOST_MATCHES + 1))
+    for file in map(Path, files if len(files) <= _MOST_MATCHES else ()):
+        if file.is_file() and file.stat().st_size <= MOST_BYTES / len(files) and not _is_left_out(file):
+            yield str(file)
+
+
+def _is_left_out(file: Path) -> bool:
+    is_such = _SECRET_LOG_OR_CACHE.fullmatch(file.stem) or _FOLDER_OF_SUCH.fullmatch(file.parent.name)
+    return bool(is_such) and not re.fullmatch(_PROSE, file.suffix[1:])
+
+
+def _stored_path(file: Path, workspace: Path, checkout: Path) -> str:
+    # A workspace that is kept outside the checkout may serve several, as in CI.
+    if file.is_relative_to(checkout) and not workspace.is_relative_to(checkout):
+        return IN_CHECKOUT + path_from(checkout, file)
+    return path_from(workspace, file)

@@ -1,3 +1,4 @@
+import hashlib
 import importlib.metadata
 import importlib.util
 import json
@@ -11,6 +12,7 @@ from orceval_nb.functions.surroundings import Present, Surroundings
 
 FILES = ["prompt.txt", "prompts/en.md", "prompts/fr.md", "state.json", "cache.json", "model.bin"]
 FILES += ["credentials.json", "client_secret_1.json", "password_reset.md", "cache_policy.md"]
+FILES[:0] = ["prompts/old/reset_password.md", "logs/today.jsonl"]
 HEAD = "import json, os\nfrom pathlib import Path\nimport orceval_nb as oe\nHERE = Path(__file__).parent\n"
 
 
@@ -21,8 +23,8 @@ def changes(was, workspace):
 @pytest.fixture
 def taken(tmp_path, monkeypatch):
     """The surroundings of the `f` that a text defines."""
-    (tmp_path / "prompts").mkdir()
     for name in FILES:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("{}")
     (tmp_path / "large.txt").write_text("." * 101)
     monkeypatch.setattr(watched, "MOST_BYTES", 100)
@@ -69,6 +71,11 @@ def taken(tmp_path, monkeypatch):
             "@oe.track(ignore=['pydantic', 'pydantic-settings'])\ndef f(x): return S().k",
             "APP_K MODEL",
         ),
+        (
+            "def f(x): return os.getenv('FIRST_PASS_MODEL'), os.getenv(key='LLM_PROXY')",
+            "FIRST_PASS_MODEL LLM_PROXY",
+        ),
+        ("def f(x): return [os.getenv(n) for n in ('LOG_FILE', 'CACHE_DIR', 'GITHUB_JOB', 'NO_PROXY')]", ""),
         ("def f(x):\n os.environ['A'] = x\n return os.environ['A']", ""),
         ("@oe.track(ignore='A')\ndef f(x): return os.getenv('A'), os.getenv('B')", "B"),
         ("A = os.getenv('A')\ndef unused(): return os.getenv('B')\ndef f(x): return A", ""),
@@ -105,6 +112,43 @@ def test_variables_are_those_that_a_call_reads_and_no_secret(taken, text, names)
             f"def f(x): return [open(name) for name in {FILES[-4:]}]",
             "cache_policy.md password_reset.md",
         ),
+        *(
+            (f"import glob\ndef f(x): return [open(p) for p in {paths}]", "prompts/en.md prompts/fr.md")
+            for paths in (
+                "glob.glob('prompts/*.md')",
+                "list((Path.cwd() / 'prompts').iterdir())",
+                "[os.path.join('prompts', name) for name in os.listdir('prompts')]",
+                "['prompts/{}.md'.format(x)]",
+                "['prompts/%s.md' % x]",
+                "[Path('prompts', x).with_suffix('.md')]",
+            )
+        ),
+        ("def f(x): return [open(p) for p in HERE.rglob('re*')]", "prompts/old/reset_password.md"),
+        *(
+            (text, "prompt.txt")
+            for text in (
+                "def f(x):\n if p := 'prompt.txt': open(p)",
+                "def f(x):\n a, b = 'prompt.txt', 'state.json'\n open(a)",
+                "P = {'a': 'prompt.txt'}\ndef f(x): open(P.get('a'))",
+                "def f(x): open({}.get('a', 'prompt.txt'))",
+                "from enum import Enum\nclass N(Enum): A = 'prompt.txt'\ndef f(x): open(N.A.value)",
+                "from importlib.resources import files\ndef f(x): open(files(__name__) / 'prompt.txt')",
+                "from dataclasses import dataclass\n@dataclass\nclass C: p: str\n"
+                "def f(x): open(C(p='prompt.txt').p)",
+                "class B:\n def __init__(self, p): self.p = p\n def ask(self): open(self.p)\n"
+                "def f(x): B('prompt.txt').ask()",
+                "def f(x): open(f'pro{x}.txt'), open(HERE / x, 'w')",
+            )
+        ),
+        (
+            "def f(x): [open(p) for p in HERE.glob('prompts/*')], open(f'prompts/f{x}.md', 'w')",
+            "prompts/en.md",
+        ),
+        ("import shutil\ndef f(x): open('state.json'), shutil.move(x, 'state.json')", ""),
+        (
+            "def f(x): open('logs/today.jsonl')",
+            "",
+        ),
         ("S = HERE / 'state.json'\ndef f(x): S.write_text(S.read_text())", ""),
         ("@oe.track(ignore='prompt.txt')\ndef f(x): return open('prompt.txt')", ""),
     ],
@@ -137,6 +181,27 @@ def test_no_value_is_stored_and_a_new_password_or_line_ending_is_no_change(taken
     assert changes(was, tmp_path) == []
     monkeypatch.setenv("DB", "postgres://app:two@other/db")
     assert changes(was, tmp_path) == ["the variable DB"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["host={} password={}", "Server={};Pwd={};", "redis://:1@/{1}@{0}", '{{"{}": 1, "password": "{}"}}'],
+)
+def test_nothing_is_stored_of_a_password_in_a_connection_string(taken, monkeypatch, tmp_path, form):
+    monkeypatch.setenv("DB", form.format("orders", "1234"))
+    was = taken("def f(x): return os.getenv('DB')")
+    monkeypatch.setenv("DB", form.format("orders", "4321"))
+    assert changes(was, tmp_path) == []
+    monkeypatch.setenv("DB", form.format("other", "1234"))
+    assert changes(was, tmp_path) == ["the variable DB"]
+
+
+def test_a_guess_at_the_password_in_a_file_is_not_told_by_a_plain_hash(taken, tmp_path):
+    (tmp_path / "app.yaml").write_bytes(b"password: 1234")
+    was = taken("def f(x): return open('app.yaml')")
+    assert was.values["file app.yaml"] not in hashlib.sha256(b"password: 1234").hexdigest()
+    (tmp_path / "app.yaml").write_bytes(b"password: billing")
+    assert changes(was, tmp_path) == ["the file app.yaml"]
 
 
 def test_a_variable_that_is_not_set_is_as_the_dotenv_file_has_it(taken, monkeypatch, tmp_path):

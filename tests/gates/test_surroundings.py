@@ -1,5 +1,6 @@
 import functools
 import os
+import runpy
 import shutil
 import sys
 import uuid
@@ -73,6 +74,42 @@ def test_another_process_notes_what_it_lacks_and_is_blocked_by_what_differs(ws, 
         assert check(elsewhere).notes[0].endswith("used: the variable ANSWER_MODEL, the file prompt.txt.")
         (copy / os.path.relpath(tmp_path / "prompt.txt", ws.path)).resolve().write_text("Be kind")
         assert blocked_by(elsewhere) == "the file prompt.txt"
+
+
+APP = """import os
+from pathlib import Path
+PROMPT, HERE = Path(__file__).parents[1] / "prompt.txt", os.path.dirname(__file__)
+def answer(question): return HERE and os.getenv("DATA_DIR", "none") and PROMPT.read_text()
+"""
+
+
+@pytest.mark.parametrize("folder", ["{}/evals", "shared/evals"])
+def test_another_checkout_has_the_same_version_and_is_held_to_its_own_files(
+    tmp_path, monkeypatch, temporal_address, folder
+):
+    def checked_out(name):
+        for each in (".git", "src"):
+            (tmp_path / name / each).mkdir(parents=True, exist_ok=True)
+        (tmp_path / name / "prompt.txt").write_text("yes")
+        (tmp_path / name / "src" / "app.py").write_text(APP)
+        monkeypatch.chdir(tmp_path / name / "src")
+        monkeypatch.setenv("DATA_DIR", str(tmp_path / folder.format(name) / ".." / "data"))
+        return runpy.run_path(str(tmp_path / name / "src" / "app.py"))["answer"]
+
+    with oe.Workspace(first := tmp_path / folder.format("one"), temporal=temporal_address) as ws:
+        ws.gates.set("answer", "prod", oe.Gate("e"))
+        ws.evaluate("e", ws.flows.publish(checked_out("one")), [oe.Case("a", "yes")])
+    monkeypatch.setattr(surroundings, "_PROCESS", "the next job's")
+    if not (second := tmp_path / folder.format("two")).exists():
+        shutil.copytree(first, second)
+    with oe.Workspace(second) as ws:
+        assert ws.flows.publish(checked_out("two")).version == 1
+        assert (check(ws).passed, check(ws).notes) == (True, ())
+        (tmp_path / "two" / "prompt.txt").write_text("no")
+        assert blocked_by(ws) == "the file prompt.txt"
+        monkeypatch.chdir(tmp_path)  # In no checkout, it is the one that ran.
+        (tmp_path / "one" / "prompt.txt").write_text("no")
+        assert blocked_by(ws) == "the file prompt.txt"
 
 
 def test_an_upgrade_blocks_until_a_process_that_has_it_runs_again(ws, run, monkeypatch, tmp_path):
