@@ -20,6 +20,7 @@ from msgspec import Struct, structs
 
 from orceval_nb.functions import versions, watched
 from orceval_nb.functions.checkouts import path_from, portable, working_checkout
+from orceval_nb.functions.expressions import EVERY
 from orceval_nb.functions.keys import without_passwords
 from orceval_nb.functions.reading import Reading
 from orceval_nb.functions.uses import Uses, modules_used
@@ -64,7 +65,11 @@ class Present(dict[str, str | None]):
             value = portable(without_passwords(value), self._workspace.parent)
             return _slow_digest(ascii(value).encode(), name)
         folder = self.checkout if name.startswith(watched.IN_CHECKOUT) else self._workspace
-        with Path(os.path.normpath(folder / name)).open("rb") as file:
+        path = os.path.normpath(folder / name)
+        if EVERY in name:
+            listed = watched.listing(path, self._workspace)
+            return hashlib.sha256(ascii(listed).encode()).hexdigest()[:16] if listed else None
+        with Path(path).open("rb") as file:
             content = file.read(2 * watched.MOST_BYTES)  # Enough to tell, however it has grown.
         digest = hashlib.sha256(content.replace(b"\r\n", b"\n"))
         if name.endswith(_SETTINGS_FILES) and _MAY_HOLD_A_PASSWORD.search(content[:_MOST_SEARCHED]):
@@ -86,7 +91,7 @@ class Surroundings(Struct, frozen=True):
     """A version or a digest for each "package NAME", "variable NAME" and "file PATH". None if it was absent.
 
     A path is from the workspace, so that both can be checked out elsewhere. One that begins with ./ is from
-    the checkout of whoever asks, or else from `checkout`.
+    the checkout of whoever asks, or else from `checkout`. One with `EVERY` in it is a listing.
     """
     process: str = ""
     cached: list[str] = []
@@ -185,11 +190,13 @@ def _slow_digest(content: bytes, name: str) -> str:
 
 
 def _own_name(key: str) -> str:
-    return Path(key.partition(" ")[2]).name
+    return Path(key.partition(" ")[2]).name.replace(EVERY, "*")
 
 
 def _in_words(key: str) -> str:
-    kind = key.partition(" ")[0]
+    kind, name = key.split(" ", 1)
+    if EVERY in name:
+        return f"the list of {name.lstrip('./').replace(EVERY, '*')}"
     return _own_name(key) if kind == "package" else f"the {kind} {_own_name(key)}"
 
 

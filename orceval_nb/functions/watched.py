@@ -21,6 +21,7 @@ IN_CHECKOUT: Final = "./"
 """Begins a path that is from the checkout, and not from the workspace."""
 
 _MOST_MATCHES: Final = 200
+_MOST_LISTED: Final = 20_000
 _SECRET_VARIABLE: Final = re.compile(
     r"(KEYS?|TOKEN|(?<!BY)PASS|PWD?|AUTH|SALT|DSN|(^|_)(PIN|PAT|JWT|BEARER))\d*(_(?!LIMIT|BUDGET|COUNT)|$)"
     r"|SECRET|PASS(WORD|WD|PHRASE|CODE)|AUTHORIZATION|CREDENTIAL|COOKIE|SIGNATURE|WEBHOOK|CONNECTION_STRING",
@@ -40,6 +41,7 @@ _PROSE: Final = r"mdx?|rst|prompty?|j2|jinja2?|tm?pl|mustache|hbs"
 _TEXT_FILE: Final = re.compile(
     rf"\.({_PROSE}|txt|ya?ml|toml|ini|cfg|jsonl?|[ct]sv|sql|xml|html)$", re.IGNORECASE
 )
+_DOCUMENT: Final = re.compile(r"\.(pdf|docx|pptx)$", re.IGNORECASE)
 _FOLDER_OF_SUCH: Final = re.compile(r"\.?(logs|cache|secrets)", re.IGNORECASE)
 # By the last word of its name, since password_reset.txt and cache_policy.txt may well be prompts.
 _SECRET_LOG_OR_CACHE: Final = re.compile(
@@ -73,10 +75,12 @@ def packages(modules: Collection[str]) -> dict[str, set[str]]:
 
 
 def variables_and_files(read: Used, written: Used, workspace: Path, checkout: Path) -> list[str]:
-    """The keys of the settings and small text files that are read, and never written."""
+    """The keys of the settings, small text files and listings of files that are read, and never written."""
     own = _absolute(written.paths)
     files = set()
-    for path in _absolute(p for p in read.paths if _TEXT_FILE.search(p) or p.endswith(EVERY)) - own:
+    for path in _absolute(p for p in read.paths if _TEXT_FILE.search(p) or EVERY in p) - own:
+        if EVERY in path and ANY not in path and not any(_may_list(path, each) for each in own):
+            files.add(path)
         found = set(_small_texts(path, workspace))
         # One that is read by name is kept, even if a name that is made up for writing might match it.
         is_named = Path(path).stem.strip(ANY + EVERY)
@@ -85,6 +89,27 @@ def variables_and_files(read: Used, written: Used, workspace: Path, checkout: Pa
         *sorted(f"variable {name}" for name in read.variables - written.variables if _is_setting(name)),
         *sorted(f"file {_stored_path(Path(file), workspace, checkout)}" for file in files),
     ]
+
+
+def listing(pattern: str, workspace: Path) -> list[tuple[str, int]]:
+    """The texts and documents that a pattern lists, with the size of each whose content is not watched."""
+    found = (
+        file for file in _outside(workspace, pattern) if _TEXT_FILE.search(file) or _DOCUMENT.search(file)
+    )
+    watched, folder = set(_small_texts(pattern, workspace)), _folder_of(pattern)
+    return [
+        (Path(file.removeprefix(folder)).as_posix(), 0 if file in watched else Path(file).stat().st_size)
+        for file in sorted(itertools.islice(found, _MOST_LISTED))
+        if Path(file).is_file() and not _is_left_out(Path(file))
+    ]
+
+
+def _may_list(pattern: str, path: str) -> bool:
+    return path.startswith(_folder_of(pattern)) and path.endswith((ANY, pattern.rpartition(EVERY)[2]))
+
+
+def _folder_of(pattern: str) -> str:
+    return pattern[: pattern.rfind(os.sep, 0, pattern.index(EVERY)) + 1]
 
 
 def _is_of_a_library(top: str) -> bool:
@@ -110,10 +135,13 @@ def _matches(pattern: str) -> Iterator[str]:
     return glob.iglob(pattern, recursive=True)  # noqa: PTH207 # It is absolute.
 
 
-def _small_texts(pattern: str, workspace: Path) -> Iterator[str]:
+def _outside(workspace: Path, pattern: str) -> Iterator[str]:
     ours = f"{workspace}{os.sep}"  # A listing of the whole project would find its results.
-    found = (file for file in _matches(pattern) if _TEXT_FILE.search(file))
-    found = (file for file in found if pattern.startswith(ours) or not file.startswith(ours))
+    return (file for file in _matches(pattern) if pattern.startswith(ours) or not file.startswith(ours))
+
+
+def _small_texts(pattern: str, workspace: Path) -> Iterator[str]:
+    found = filter(_TEXT_FILE.search, _outside(workspace, pattern))
     files = list(itertools.islice(found, _MOST_MATCHES + 1))
     for file in map(Path, files if len(files) <= _MOST_MATCHES else ()):
         if file.is_file() and file.stat().st_size <= MOST_BYTES / len(files) and not _is_left_out(file):

@@ -6,8 +6,10 @@ import re
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from orceval_nb.functions import Function, watched
+from orceval_nb.functions.expressions import EVERY
 from orceval_nb.functions.surroundings import Present, Surroundings
 
 FILES = ["prompt.txt", "prompts/en.md", "prompts/fr.md", "state.json", "cache.json", "model.bin"]
@@ -154,7 +156,44 @@ def test_variables_are_those_that_a_call_reads_and_no_secret(taken, text, names)
     ],
 )
 def test_files_are_the_small_texts_that_a_call_reads_and_does_not_write(taken, text, names):
-    assert list(taken(text).values) == [f"file {name}" for name in names.split()]
+    assert [key for key in taken(text).values if EVERY not in key] == [
+        f"file {name}" for name in names.split()
+    ]
+
+
+@pytest.mark.parametrize("most", [1, 200], ids=["too many to read", "few"])
+@pytest.mark.parametrize("edit", ["add", "add a document", "delete", "lengthen"])
+def test_a_folder_that_is_listed_is_watched_whole(taken, tmp_path, monkeypatch, edit, most):
+    monkeypatch.setattr(watched, "_MOST_MATCHES", most)
+    was = replace(taken("def f(x): return [open(p) for p in HERE.glob('prompts/*')]"), process="another")
+    (tmp_path / "prompts" / "index.sqlite").touch()
+    assert changes(was, tmp_path) == []
+    if edit == "delete":
+        (tmp_path / "prompts" / "fr.md").unlink()
+    else:
+        name = {"add": "de.md", "add a document": "terms.pdf", "lengthen": "fr.md"}[edit]
+        (tmp_path / "prompts" / name).write_text("Be kind")
+    is_read = (edit, most) == ("lengthen", 200)
+    assert changes(was, tmp_path) == ["the file fr.md" if is_read else "the list of prompts/*"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def f(x): [open(p) for p in HERE.glob('prompts/*')], open(f'prompts/f{x}.md', 'w')",
+        "@oe.track(ignore='*.md')\ndef f(x): [open(p) for p in HERE.glob('prompts/*.md')]",
+    ],
+)
+def test_a_listing_that_the_code_adds_to_or_ignores_is_not_watched(taken, tmp_path, text):
+    was = taken(text)
+    (tmp_path / "prompts" / "f1.md").touch()
+    assert changes(was, tmp_path) == []
+
+
+def test_a_listing_is_watched_beside_another_kind_of_file_that_the_code_writes(taken, tmp_path):
+    was = taken("def f(x): [open(p) for p in HERE.glob('prompts/*.md')], open('prompts/used.txt', 'w')")
+    (tmp_path / "prompts" / "de.md").touch()
+    assert changes(was, tmp_path) == ["the list of prompts/*.md"]
 
 
 @pytest.mark.parametrize(
