@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import math
+import os
 import time
 import uuid
 from collections.abc import Sequence
@@ -22,11 +23,12 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from orceval_nb.capture import scope
 from orceval_nb.core import background, stalls
 from orceval_nb.core.trace import Usage
 from orceval_nb.core.values import dumps
 from orceval_nb.llm import Prices
-from orceval_nb.llm.paying import Caller, OverBudget, Quote, Settle, payers
+from orceval_nb.llm.paying import Caller, OverBudget, Quote, Settle, current_payer, payers
 from orceval_nb.temporal.protocol import BUILD_ID, LEDGER_TYPE
 
 _ACTIVITY: Final = "orceval_ledger"
@@ -290,3 +292,13 @@ class RemotePayer:
         except (RPCError, WorkflowFailureError):
             return LedgerAnswer("refused", "The process that keeps its run's budget does not answer.")
         return msgspec.json.decode(answer, type=LedgerAnswer)
+
+
+def _leave_the_row() -> None:
+    """A forked client cannot reach the ledger, and a pool that forks during a row serves production too."""
+    if isinstance(current_payer(), RemotePayer) and (row := scope.current()):
+        row.recorder.closed = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_row)

@@ -4,7 +4,6 @@ No type is guarded for this, so a child or an activity can still run on a worker
 """
 
 import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Final, NoReturn, TypeVar
@@ -32,7 +31,6 @@ from temporalio.worker import (
 
 from orceval_nb import llm
 from orceval_nb.capture.patching import Recording
-from orceval_nb.capture.recorder import Recorder
 from orceval_nb.core.values import encode
 from orceval_nb.llm.paying import paid_by
 from orceval_nb.temporal.reserving import RemotePayer
@@ -46,18 +44,6 @@ _Input = TypeVar(
     StartChildWorkflowInput,
     ContinueAsNewInput,
 )
-
-_open_recorders: set[Recorder] = set()
-
-
-def _leave_the_rows() -> None:
-    """A pool that forks during a row serves production too, and a forked client cannot reach the ledger."""
-    for recorder in _open_recorders:
-        recorder.closed = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_the_rows)
 
 
 class LedgerAddress(Struct, frozen=True):
@@ -142,13 +128,12 @@ class _ReservedActivity(ActivityInboundInterceptor):
         address = msgspec.json.decode(input.headers[_HEADER].data, type=LedgerAddress)
         payer = RemotePayer(self._client, address.task_queue, address.workflow_id, address.prices)
         with paid_by(payer):
-            _open_recorders.add(recorder := llm.recorder(address.prices))
+            recorder = llm.recorder(address.prices)
             try:
                 with Recording(recorder):
                     return await super().execute_activity(input)
             finally:
                 recorder.close()
-                _open_recorders.remove(recorder)
                 if payer.refusal:
                     await self._cut_off(address.workflow_id, f"A model call was refused. {payer.refusal}")
 

@@ -1,7 +1,9 @@
 """A flow that workers in other processes can import."""
 
+import multiprocessing
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -41,6 +43,11 @@ def pays(input):
 def asks(url):
     request = {"model": "mock", "messages": [], "max_tokens": 1000}
     return httpx.post(url, json=request, timeout=60).json().get("choices", [{}])[0]["message"]["content"]
+
+
+def forks(url):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(asks, url).result()
 
 
 paying = Flow("paying", Code("pays", pays))

@@ -119,6 +119,8 @@ def test_a_budget_holds_to_one_call_on_a_worker_elsewhere(connection, workers, m
         assert (run.spent_usd, run.reserved_usd, run.summary.total) == (pytest.approx(2.001), 0, 3)
         run = run.resume(budget_usd=100)
         assert (run.summary.passed, run.spent_usd, len(model_server.requests)) == (8, pytest.approx(7.001), 8)
+        forked = ws.evaluate("forks", served_flow.forks, cases[:1], budget_usd=2, timeout=30).summary
+        assert (forked.passed, forked.cost_usd) == (1, None)
         with pytest.raises(Error, match=r"which an `orceval worker` cannot read\. Set ORCEVAL_PAYLOADS"):
             ws.evaluate("e", served_flow.reverses, [oe.Case(oe.File(b"abc"))])
 
