@@ -92,8 +92,10 @@ class MeteredExecutor:
         elif self._is_elsewhere and not self._is_slowed and (tab.calls or not failed):
             tab.ledger.unreserved.discard(tab.account)
         is_alone = tab.account in tab.ledger.unreserved
-        is_unknown = _is_unknown(trace.usage) and not all_missed(trace.model_calls)
-        was_seen = tab.calls or any(call.reused for call in trace.model_calls)
+        is_unknown = _lacks_a_cost(trace) and not all_missed(trace.model_calls)
+        # Elsewhere, one activity may have reserved its calls and another not.
+        reserved = _open_calls(tab) if self._is_elsewhere and tab.calls else tab.calls
+        was_seen = bool(reserved) or any(call.reused for call in trace.model_calls)
         if trace.user_calls:  # Its reservations are on the tab too, and say nothing of the target's.
             was_seen = bool(trace.model_calls)
         # A step that failed here with no reservation had sent nothing.
@@ -118,8 +120,9 @@ class MeteredExecutor:
         if trace.spent_usd:
             tab.post(workflow_id, 0, known=True)  # Its history takes the place of what was held for it.
             if unreserved := _unreserved(trace, tab.account.file.spent_on(tab.row)):
-                call = _only_open_call(tab) if tab.is_capped and self.reserves_calls else None
-                tab.post(call or new_id(), unreserved, known=True)
+                # A row's one open call ended on a worker elsewhere while the run's process was gone.
+                calls = _open_calls(tab) if tab.is_capped and self.reserves_calls else []
+                tab.post(calls[0] if len(calls) == 1 else new_id(), unreserved, known=True)
         if workflow_id not in tab.account.file.read().cut:
             return trace
         return held(trace, _CUT_AFTER_A_WRITE) if self._live and shows_a_write(trace, self._target) else None
@@ -156,12 +159,18 @@ def _has_a_lost_attempt(trace: Trace) -> bool:
     return lost and trace.outage != DRY_RUN
 
 
-def _only_open_call(tab: Tab) -> str | None:
-    """A row's one call of unknown cost. It ended on a worker elsewhere while the run's process was gone."""
+def _lacks_a_cost(trace: Trace) -> bool:
+    """Whether a cost is unknown, other than that of a lost attempt, which is taken for the dearest row's."""
+    reported = [step.usage for step in trace.steps if step.usage]
+    only_lost = _has_a_lost_attempt(trace) and reported and not any(map(_is_unknown, reported))
+    return _is_unknown(trace.usage) and not only_lost
+
+
+def _open_calls(tab: Tab) -> list[str]:
+    """A row's reserved calls whose cost is not known."""
     balance = tab.account.balance
     charges = balance.unsettled.copy().values() if balance else ()
-    calls = [charge.call for charge in charges if charge.row == tab.row]
-    return calls[0] if len(calls) == 1 else None
+    return [charge.call for charge in charges if charge.row == tab.row]
 
 
 def _is_unknown(usage: Usage | None) -> bool:

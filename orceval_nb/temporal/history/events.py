@@ -13,6 +13,7 @@ from temporalio.converter import DataConverter
 
 from orceval_nb.core.errors import Error
 from orceval_nb.core.values import Json
+from orceval_nb.temporal.failures import root_cause
 from orceval_nb.temporal.history.decoding import Unreadable, cause_of, one_or_many, values_of
 from orceval_nb.temporal.history.spans import Span, Spans
 from orceval_nb.temporal.protocol import GUARDED, HELD, RECORD_ACTIVITY, SETTINGS_KEY, GuardRecord
@@ -46,6 +47,8 @@ class HistoryCall:
     result: Json = None
     error: str | None = None
     attempt: int | None = None
+    was_rate_limited: bool = False
+    """Whether a model's client refused the attempt before its last for that reason."""
     guard_record: GuardRecord | None = None
     workflow_id: str | None = None
     """A child's, once it has started."""
@@ -236,6 +239,7 @@ class _EventReader:
         if kind == "activity_task_started":
             # Only the last attempt leaves an event.
             call.started, call.attempt = time, attributes.attempt or 1
+            call.was_rate_limited = "RateLimitError:" in root_cause(attributes.last_failure)
             before = self._spans.retrying if attributes.attempt > 1 else self._spans.queued
             before.append((call.scheduled or time, time))
         elif ending:

@@ -35,6 +35,8 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
     latency, wait, overhead = (None, None, None)
     if workflow.scheduled and workflow.closed:
         latency, wait, overhead = spans.split(workflow.scheduled, workflow.closed)
+    usage = Usage.total([tracer.usage_of(workflow)[0], *(step.usage for step in steps)])
+    is_partial = bool(usage and with_lost_attempts(workflow))
     return Trace(
         input=one_or_many(workflow.arguments or []),
         output=workflow.result,
@@ -43,7 +45,8 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
         outage=DRY_RUN if lacked_answer else None,
         steps=tuple(steps),
         tool_calls=tracer.tool_calls,
-        usage=Usage.total([tracer.usage_of(workflow)[0], *(step.usage for step in steps)]),
+        usage=Usage() if is_partial else usage,
+        known_cost_usd=usage.cost_usd if usage and is_partial else None,
         latency_ms=latency,
         wait_ms=wait,
         overhead_ms=overhead,
@@ -51,6 +54,24 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
         started_at=datetime.fromtimestamp(workflow.scheduled, UTC) if workflow.scheduled else None,
         events=events_of(workflow) or (),
     )
+
+
+def with_lost_attempts(workflow: HistoryCall) -> set[str]:
+    """The activities that call a model and of which an attempt gave no result, and so told no cost."""
+    ran = [
+        call
+        for call in every_call(workflow)
+        if call.kind.endswith("activity")
+        and (not call.guard_record or call.guard_record.answered_by == "tool")
+    ]
+    lost = {call.name for call in ran if _lost_an_attempt(call)}
+    return {call.name for call in ran if call.name in lost and _reports_usage(call)}
+
+
+def _lost_an_attempt(call: HistoryCall) -> bool:
+    # An activity that returns a raw reply makes one call, and a refusal of that costs nothing.
+    was_free = call.was_rate_limited and requested_calls(call.result, call.arguments) is not None
+    return call.status != "completed" or (call.attempt or 1) > 1 + was_free
 
 
 def events_of(workflow: HistoryCall) -> list[Event]:

@@ -82,9 +82,8 @@ class ActivityRecorders(Interceptor):
         if trace.latency_ms:
             reused_ms = sum(each.reused_ms for _, attempts in found for each in attempts)
             trace = structs.replace(trace, latency_ms=trace.latency_ms + reused_ms)
-        return structs.replace(
-            trace, steps=tuple(steps), model_calls=model_calls, tool_calls=tool_calls, usage=usage
-        )
+        trace = structs.replace(trace, usage=usage, known_cost_usd=None)
+        return structs.replace(trace, steps=tuple(steps), model_calls=model_calls, tool_calls=tool_calls)
 
     def _seen(self, workflow: HistoryCall, workflow_id: str) -> Iterator[tuple[HistoryCall, list[SeenCalls]]]:
         """Each call of a workflow and its children, in the order of the steps, with what its attempts saw."""

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from orceval_nb.core.trace import StepTrace, Trace, Usage
+from orceval_nb.temporal.history.events import HistoryCall
+from orceval_nb.temporal.history.tracing import with_lost_attempts
 from orceval_nb.temporal.reserving import RemoteCall, Spending
 from orceval_nb.temporal.workflows.seen import with_wait
 
@@ -14,9 +16,11 @@ from orceval_nb.temporal.workflows.seen import with_wait
 _SHARE_OF_TIMEOUT = 0.05
 
 
-def with_spending(trace: Trace, spending: Spending) -> Trace:
+def with_spending(trace: Trace, workflow: HistoryCall, spending: Spending) -> Trace:
     """The trace with what its calls really cost, and with no result that a wait for money may have shaped."""
-    trace = _with_cost(trace, [call for call in spending.calls if call.usage])
+    if billed := [call for call in spending.calls if call.usage]:
+        lost = with_lost_attempts(workflow) - {call.step for call in spending.calls}
+        trace = _with_cost(trace, billed, is_partial=bool(lost))
     trace = with_wait(trace, spending.waited) if spending.waited else trace
     for step in timed_out(trace):
         waited_ms = max((call.waited * 1000 for call in spending.calls if call.step == step.name), default=0)
@@ -34,15 +38,16 @@ def timed_out(trace: Trace) -> list[StepTrace]:
     return [step for step in trace.steps if step.kind == "activity" and step.status == "timed_out"]
 
 
-def _with_cost(trace: Trace, calls: Sequence[RemoteCall]) -> Trace:
+def _with_cost(trace: Trace, calls: Sequence[RemoteCall], *, is_partial: bool) -> Trace:
     """A result tells nothing of a failed attempt, and may leave out a call, or the tokens that were cached.
 
     A cost that no result reports stays unknown, since another worker may have added to it.
     """
-    if not (calls and trace.usage):
+    if not trace.usage:
         return trace
     parts = [*(call.usage for call in calls), *(step.usage for step in _not_reserved(trace, calls))]
-    usage, known = Usage.total(parts), sum(part.cost_usd or 0 for part in parts if part)
+    usage = Usage() if is_partial else Usage.total(parts)
+    known = sum(part.cost_usd or 0 for part in parts if part)
     # A workflow's own total does not say whose calls it adds up.
     if not any(step.usage for step in trace.steps if _is_activity(step)) and (trace.cost_usd or 0) > known:
         return trace

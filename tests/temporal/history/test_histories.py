@@ -27,14 +27,15 @@ def payloads(*values):
     }
 
 
-def history(*activities, result=None, attempt=1):
+def history(*activities, result=None, attempt=1, after="Timeout"):
     """A history of (name, arguments, result) activities, with one event a second."""
     events = [("workflowExecutionStarted", {"workflowType": {"name": "Agent"}, "input": payloads("hi")})]
+    failure = {"message": "no", "cause": {"message": "later", "applicationFailureInfo": {"type": after}}}
     for name, arguments, answer in activities:
         scheduled = {"scheduledEventId": len(events) + 1}
         events += [
             ("activityTaskScheduled", {"activityType": {"name": name}, "input": payloads(*arguments)}),
-            ("activityTaskStarted", {**scheduled, "attempt": attempt}),
+            ("activityTaskStarted", {**scheduled, "attempt": attempt, "lastFailure": failure}),
             ("activityTaskCompleted", {**scheduled, "result": payloads(answer)}),
         ]
     events.append(("workflowExecutionCompleted", {"result": payloads(result)}))
@@ -156,6 +157,32 @@ def test_usage_that_is_passed_along_or_totalled_counts_once(read):
     assert (trace.total_tokens, trace.cost_usd) == (50, None)
     assert read(history(("draft", [], "a"), result={"usage": USAGE})).total_tokens == 30
     assert read(history(("meter", [], {"usage": {"kwh": 3}}))).usage is None
+
+
+@pytest.mark.parametrize(
+    ("attempt", "after", "reply", "is_whole"),
+    [
+        (2, "Timeout", {"choices": []}, False),
+        (2, "RateLimitError", {"choices": []}, True),
+        (3, "RateLimitError", {"choices": []}, False),
+        (2, "RateLimitError", {"answer": "of an agent, which may have made other calls first"}, False),
+    ],
+)
+def test_an_earlier_attempt_at_a_model_call_may_have_cost_anything(read, attempt, after, reply, is_whole):
+    trace = read(
+        history(("ask", [], {"model": "tiny", "usage": USAGE} | reply), attempt=attempt, after=after)
+    )
+    assert (trace.cost_usd is not None, trace.spent_usd) == (is_whole, pytest.approx(40e-6))
+
+
+def test_a_model_activity_that_its_workflow_tried_again_has_an_unknown_cost(read):
+    reply = {"model": "tiny", "usage": USAGE}
+    for failed, cost in [("ask", None), ("search", pytest.approx(40e-6))]:
+        content = history((failed, [], None), ("ask", [], reply))
+        event = content["events"][3]
+        del event["activityTaskCompletedEventAttributes"]
+        event["activityTaskFailedEventAttributes"] = {"scheduledEventId": 2, "failure": {"message": "no"}}
+        assert read(content).cost_usd == cost
 
 
 @pytest.mark.parametrize(("attempt", "times"), [(1, (3000, 0, 1000)), (3, (3000, 1000, 0))])

@@ -68,6 +68,11 @@ async def brief(url: str) -> dict:
     return reply
 
 
+@activity.defn
+async def unlisted(url: str) -> dict:
+    return await awaits(url) | {"model": "unlisted"}
+
+
 @functools.cache
 def pool():
     return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
@@ -98,6 +103,10 @@ class Spend:
                 case "mixed":
                     await workflow.execute_activity(silent, url, **ONCE)
                     return await self.run(url, "plain")
+                case "unlisted":
+                    await workflow.execute_activity(awaits, url, **ONCE)
+                    queue = f"{workflow.info().task_queue}-plain"
+                    reply = await workflow.execute_activity(unlisted, url, task_queue=queue, **ONCE)
                 case "flaky":
                     again = {"retry_policy": RetryPolicy(timedelta(milliseconds=1))}
                     reply = await workflow.execute_activity(flaky, url, **ONCE | again)
@@ -119,7 +128,7 @@ async def serve(address, queue):
 
     client = await Client.connect(address)
     shared = {
-        "activities": [awaits, in_a_thread, blocks, twice, together, silent, raises, flaky, brief, forks],
+        "activities": [*(globals()[name] for name in ACTIVITIES), forks, unlisted],
         "activity_executor": ThreadPoolExecutor(100),
         "build_id": "1",
     }

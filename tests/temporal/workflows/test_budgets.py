@@ -123,8 +123,14 @@ def test_without_the_plugin_an_attempt_that_gave_no_result_is_not_free(ws, queue
     model.script([])
     run = evaluate(ws, f"{queue}-plain", model, ["flaky"] * 3, budget_usd=2, live=True)
     assert (run.status, len(model.requests), run.spent_usd, run.reserved_usd) == ("stopped", 2, 1, 1)
+    assert (run.summary.cost_usd, run.summary.known_cost_usd) == (None, 1)
     run = evaluate(ws, f"{queue}-plain", model, ["fails"] * 5, budget_usd=2, live=True)
     assert (run.status, run.summary.errors) == ("stopped", 3)
+
+
+def test_a_call_of_unknown_cost_beside_a_reserved_one_stops_the_run(ws, queue, model):
+    run = evaluate(ws, queue, model, ["unlisted"] * 3, budget_usd=50, live=True)
+    assert (run.status, len(model.requests), run.summary.cost_usd) == ("stopped", 2, None)
 
 
 def test_a_stopped_row_whose_activity_cannot_reserve_keeps_a_reservation(ws, queue, model):
