@@ -118,6 +118,15 @@ class StepTrace(Struct, frozen=True, omit_defaults=True, gc=False):
     """What its model thought before it answered, which later steps do not get."""
     answered_by: str | None = None
     """recording or sample, for an activity that a dry run did not execute."""
+    is_partial: bool = False
+    """Whether an attempt that nobody saw leaves its usage unknown. Like `last_usage`, it is not stored."""
+    last_usage: Usage | None = None
+    """If so, what its result reported."""
+
+    @property
+    def known_usage(self) -> Usage | None:
+        """Its usage, without that of an attempt which nobody saw."""
+        return self.last_usage if self.is_partial else self.usage
 
     def answers_to(self, reference: str) -> bool:
         """Whether a metric or an expression that says `reference` means this step."""

@@ -161,7 +161,7 @@ def _has_a_lost_attempt(trace: Trace) -> bool:
 
 def _lacks_a_cost(trace: Trace) -> bool:
     """Whether a cost is unknown, other than that of a lost attempt, which is taken for the dearest row's."""
-    reported = [step.usage for step in trace.steps if step.usage]
+    reported = [step.known_usage for step in trace.steps if step.known_usage]
     only_lost = _has_a_lost_attempt(trace) and reported and not any(map(_is_unknown, reported))
     return _is_unknown(trace.usage) and not only_lost
 

@@ -1,7 +1,9 @@
 """The calls of a workflow's runs and children, turned into a Trace."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+
+from msgspec import structs
 
 from orceval_nb.core.chat import IN_A_TURN, TURN
 from orceval_nb.core.events import Event
@@ -24,7 +26,7 @@ def every_call(workflow: HistoryCall) -> Iterator[HistoryCall]:
 
 def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Parameters) -> Trace:
     """The trace of a workflow. `parameters` names the arguments of those activities whose names are known."""
-    tracer = _Tracer(workflow.scheduled or 0, prices, parameters)
+    tracer = _Tracer(workflow.scheduled or 0, prices, parameters, _lost_calls(workflow))
     steps = tracer.steps_of(workflow, None)
     refusal = next((call.refusal for call in every_call(workflow) if call.refusal), None)
     # A refused call that never began lacked an answer. One that began kept failing by itself.
@@ -35,8 +37,6 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
     latency, wait, overhead = (None, None, None)
     if workflow.scheduled and workflow.closed:
         latency, wait, overhead = spans.split(workflow.scheduled, workflow.closed)
-    usage = Usage.total([tracer.usage_of(workflow)[0], *(step.usage for step in steps)])
-    is_partial = bool(usage and with_lost_attempts(workflow))
     return Trace(
         input=one_or_many(workflow.arguments or []),
         output=workflow.result,
@@ -45,8 +45,8 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
         outage=DRY_RUN if lacked_answer else None,
         steps=tuple(steps),
         tool_calls=tracer.tool_calls,
-        usage=Usage() if is_partial else usage,
-        known_cost_usd=usage.cost_usd if usage and is_partial else None,
+        usage=Usage.total([tracer.usage_of(workflow)[0], *(step.usage for step in steps)]),
+        known_cost_usd=known_part(steps),
         latency_ms=latency,
         wait_ms=wait,
         overhead_ms=overhead,
@@ -56,7 +56,13 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
     )
 
 
-def with_lost_attempts(workflow: HistoryCall) -> set[str]:
+def known_part(steps: Sequence[StepTrace]) -> float | None:
+    """Where an attempt that nobody saw leaves a cost unknown, the cost of the rest."""
+    known = Usage.total(step.known_usage for step in steps)
+    return known.cost_usd if known and any(step.is_partial for step in steps) else None
+
+
+def _lost_calls(workflow: HistoryCall) -> set[HistoryCall]:
     """The activities that call a model and of which an attempt gave no result, and so told no cost."""
     ran = [
         call
@@ -65,7 +71,8 @@ def with_lost_attempts(workflow: HistoryCall) -> set[str]:
         and (not call.guard_record or call.guard_record.answered_by == "tool")
     ]
     lost = {call.name for call in ran if _lost_an_attempt(call)}
-    return {call.name for call in ran if call.name in lost and _reports_usage(call)}
+    of_a_model = {call.name for call in ran if call.name in lost and _reports_usage(call)}
+    return {call for call in ran if call.name in of_a_model and _lost_an_attempt(call)}
 
 
 def _lost_an_attempt(call: HistoryCall) -> bool:
@@ -89,11 +96,12 @@ def events_of(workflow: HistoryCall) -> list[Event]:
 
 
 class _Tracer:
-    def __init__(self, start: float, prices: Prices, parameters: Parameters) -> None:
+    def __init__(self, start: float, prices: Prices, parameters: Parameters, lost: set[HistoryCall]) -> None:
         self.tool_calls: list[ToolCall] = []
         self._start = start
         self._prices = prices
         self._parameters = parameters
+        self._lost = lost
         self._requested: list[ToolCall] = []
 
     def steps_of(self, workflow: HistoryCall, parent: str | None) -> list[StepTrace]:
@@ -123,6 +131,8 @@ class _Tracer:
                 usage=usage,
                 answered_by=None if source == "tool" else source,
             )
+            if call in self._lost:
+                step = structs.replace(step, usage=Usage(), is_partial=True, last_usage=usage)
             if call.kind not in ("child_workflow", "update", TURN):
                 self._add_calls(call, step)
             steps += [step, *self.steps_of(call, step_id)]

@@ -180,7 +180,7 @@ class WorkflowExecutor:
             return structs.replace(lost, outage="temporal")
         trace = self._trace(workflow_id, fetched, recorded_calls, events, play.as_played(fetched.workflow))
         trace = play.added_to(structs.replace(trace, input=input))
-        trace = with_spending(trace, fetched.workflow, spending)
+        trace = with_spending(trace, spending)
         # It may have closed by itself before it was stopped. That counts only if it had got every event.
         if stopped and (trace.status == "terminated" or (trace.status == "completed" and not play.is_over)):
             refused = any(call.refusal for call in every_call(fetched.workflow))

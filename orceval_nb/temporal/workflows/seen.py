@@ -18,6 +18,7 @@ from orceval_nb.core.trace import ModelCall, StepTrace, ToolCall, Trace, Usage
 from orceval_nb.llm.paying import payers
 from orceval_nb.temporal.history.events import HistoryCall
 from orceval_nb.temporal.history.model_results import requested_calls
+from orceval_nb.temporal.history.tracing import known_part
 
 
 class ActivityRecorders(Interceptor):
@@ -41,7 +42,8 @@ class ActivityRecorders(Interceptor):
     def added_to(self, trace: Trace, workflow: HistoryCall, workflow_id: str) -> Trace:
         """The trace with what was seen. That replaces what results report of the same calls."""
         found = list(self._seen(workflow, workflow_id))
-        if not any(each.model_calls for _, attempts in found for each in attempts):
+        watched = {call.name for call, attempts in found if any(each.model_calls for each in attempts)}
+        if not watched:
             return trace
         steps: list[StepTrace] = []
         model_calls: list[ModelCall] = []
@@ -55,7 +57,8 @@ class ActivityRecorders(Interceptor):
                 for each in calls
             ]
             duration_ms = step.duration_ms and step.duration_ms + sum(each.reused_ms for each in attempts)
-            steps.append(structs.replace(step, usage=_usage(step, calls), duration_ms=duration_ms))
+            is_whole = step.name in watched and bool(attempts)
+            steps.append(structs.replace(_with_usage(step, calls, is_whole), duration_ms=duration_ms))
             passes[step.id] += 1
             if (returned := requested_calls(call.result, call.arguments)) is not None:
                 attempts = _beside_reply(attempts, returned)
@@ -82,7 +85,7 @@ class ActivityRecorders(Interceptor):
         if trace.latency_ms:
             reused_ms = sum(each.reused_ms for _, attempts in found for each in attempts)
             trace = structs.replace(trace, latency_ms=trace.latency_ms + reused_ms)
-        trace = structs.replace(trace, usage=usage, known_cost_usd=None)
+        trace = structs.replace(trace, usage=usage, known_cost_usd=known_part(steps))
         return structs.replace(trace, steps=tuple(steps), model_calls=model_calls, tool_calls=tool_calls)
 
     def _seen(self, workflow: HistoryCall, workflow_id: str) -> Iterator[tuple[HistoryCall, list[SeenCalls]]]:
@@ -110,12 +113,19 @@ def with_wait(trace: Trace, seconds: float) -> Trace:
     )
 
 
-def _usage(step: StepTrace, calls: list[ModelCall]) -> Usage | None:
+def _with_usage(step: StepTrace, calls: list[ModelCall], is_whole: bool) -> StepTrace:
+    usage = _usage(step.known_usage, calls)
+    if step.is_partial and not is_whole:
+        return structs.replace(step, last_usage=usage)
+    return structs.replace(step, usage=usage, is_partial=False, last_usage=None)
+
+
+def _usage(reported: Usage | None, calls: list[ModelCall]) -> Usage | None:
     used = [call.usage for call in calls if call.usage]
     # A result may name the model as its price is listed, or count the tokens of a local one.
-    if step.usage and len(used) == 1 and None in (used[0].cost_usd, used[0].total_tokens):
-        return step.usage
-    return Usage.total(used) or step.usage
+    if reported and len(used) == 1 and None in (used[0].cost_usd, used[0].total_tokens):
+        return reported
+    return Usage.total(used) or reported
 
 
 def _beside_reply(attempts: list[SeenCalls], returned: list[ToolCall]) -> list[SeenCalls]:

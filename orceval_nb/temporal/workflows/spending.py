@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from orceval_nb.core.trace import StepTrace, Trace, Usage
-from orceval_nb.temporal.history.events import HistoryCall
-from orceval_nb.temporal.history.tracing import with_lost_attempts
 from orceval_nb.temporal.reserving import RemoteCall, Spending
 from orceval_nb.temporal.workflows.seen import with_wait
 
@@ -16,10 +14,10 @@ from orceval_nb.temporal.workflows.seen import with_wait
 _SHARE_OF_TIMEOUT = 0.05
 
 
-def with_spending(trace: Trace, workflow: HistoryCall, spending: Spending) -> Trace:
+def with_spending(trace: Trace, spending: Spending) -> Trace:
     """The trace with what its calls really cost, and with no result that a wait for money may have shaped."""
     if billed := [call for call in spending.calls if call.usage]:
-        lost = with_lost_attempts(workflow) - {call.step for call in spending.calls}
+        lost = {step.name for step in trace.steps if step.is_partial} - {call.step for call in spending.calls}
         trace = _with_cost(trace, billed, is_partial=bool(lost))
     trace = with_wait(trace, spending.waited) if spending.waited else trace
     for step in timed_out(trace):
@@ -45,7 +43,7 @@ def _with_cost(trace: Trace, calls: Sequence[RemoteCall], *, is_partial: bool) -
     """
     if not trace.usage:
         return trace
-    parts = [*(call.usage for call in calls), *(step.usage for step in _not_reserved(trace, calls))]
+    parts = [*(call.usage for call in calls), *(step.known_usage for step in _not_reserved(trace, calls))]
     usage = Usage() if is_partial else Usage.total(parts)
     known = sum(part.cost_usd or 0 for part in parts if part)
     # A workflow's own total does not say whose calls it adds up.
@@ -59,7 +57,7 @@ def _not_reserved(trace: Trace, calls: Sequence[RemoteCall]) -> Iterator[StepTra
     """The steps that report a usage for which no call accounts. Among namesakes, those are the dearest."""
     left = Counter({call.activity: call.step for call in calls}.values())
     reserving = [step.id for step in trace.steps if step.name in left]
-    costs = ((step.usage.cost_usd or 0, step) for step in trace.steps if step.usage)
+    costs = ((step.known_usage.cost_usd or 0, step) for step in trace.steps if step.known_usage)
     for _, step in sorted(costs, key=lambda pair: pair[0]):
         if _is_activity(step):
             left[step.name] -= 1

@@ -110,6 +110,10 @@ class Spend:
                 case "flaky":
                     again = {"retry_policy": RetryPolicy(timedelta(milliseconds=1))}
                     reply = await workflow.execute_activity(flaky, url, **ONCE | again)
+                case _ if how.startswith("here and on "):
+                    await workflow.execute_activity(awaits, url, **ONCE)
+                    there = {"retry_policy": RetryPolicy(timedelta(milliseconds=1)), "task_queue": how[12:]}
+                    reply = await workflow.execute_activity(flaky, url, **ONCE | there)
                 case "hurried":
                     limit = {"start_to_close_timeout": timedelta(seconds=2)}
                     reply = await workflow.execute_activity(together, url, **ONCE | limit)

@@ -157,6 +157,23 @@ def test_a_pool_that_forks_during_a_row_still_serves_production(ws, queue, model
     assert in_production(temporal_address, queue, model, "forks") == ("yes", False)
 
 
+@pytest.mark.parametrize(("suffix", "budget"), [("-plain", None), ("", 5)])
+def test_a_ceiling_on_a_retried_step_does_not_pass_by_its_last_attempt(ws, queue, model, suffix, budget):
+    model.script([])
+    ceiling = oe.MaxCost(1.5, step="flaky")
+    run = evaluate(ws, queue + suffix, model, ["flaky"], evaluators=[ceiling], budget_usd=budget, live=True)
+    assert (len(model.requests), list(run.rows.status)) == (2, ["error"])
+    assert run.steps.cost_usd.isna().all()
+
+
+def test_nor_does_a_row_whose_other_activity_is_seen_here(ws, queue, model):
+    model.script([])
+    target = oe.Workflow(spender.Spend, activities=[spender.awaits], unpack=True)
+    case = oe.Case([f"{model.url}/chat/completions", f"here and on {queue}-plain"])
+    run = ws.evaluate("e", target, [case], [oe.MaxCost(2.5)], live=True)
+    assert (len(model.requests), list(run.rows.status), run.summary.known_cost_usd) == (3, ["error"], 2)
+
+
 @pytest.fixture
 def worker_here(temporal_address):
     """Starts a worker with the plugin in this process, where it can be patched, and gives its queue."""
