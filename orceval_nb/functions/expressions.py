@@ -33,6 +33,7 @@ _SAME_PATH: Final = {"resolve", "absolute", "expanduser", "abspath", "realpath",
 _SAME_ITEMS: Final = {"sorted", "list", "tuple"}
 _FOLDERS: Final = {"cwd": ".", "getcwd": ".", "home": "~", "listdir": EVERY}
 _LISTINGS: Final = {"glob": "", "iglob": "", "rglob": "**", "iterdir": "*"}
+_OS_LISTINGS: Final = {"listdir": EVERY, "scandir": EVERY, "walk": f"{EVERY}{EVERY}/{EVERY}"}
 _FIELD: Final = re.compile(r"\{[^{}]*\}|%(\(\w+\))?\d*[sd]")
 
 
@@ -71,6 +72,14 @@ class Expressions:
     def texts(self, fn: FunctionType, node: ast.AST) -> list[str]:
         """The texts that an expression may be."""
         return list(map(_text, self._values(fn, node)))
+
+    def listed(self, fn: FunctionType, call: ast.Call) -> list[str]:
+        """The patterns of the files that a call lists, if it is such a call."""
+        name, owner = last_name(call.func), getattr(call.func, "value", None)
+        if name in _OS_LISTINGS and last_name(owner) == "os" and call.args:
+            folders = filter(None, self.texts(fn, call.args[0]))
+            return [str(PurePath(folder, _OS_LISTINGS[name])) for folder in folders]
+        return [each for each in self.texts(fn, call) if EVERY in each] if name in _LISTINGS else []
 
     def _joined(self, fn: FunctionType, nodes: Iterable[ast.AST], *, as_path: bool) -> list[object]:
         choices = itertools.product(*(dict.fromkeys(self.texts(fn, node)) for node in nodes))

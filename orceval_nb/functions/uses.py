@@ -66,6 +66,7 @@ class Uses:
                 self._note_variable(fn, node)
             if isinstance(node, ast.Call):
                 self._note_path(fn, node)
+                self._read[fn].paths.update(self._code.listed(fn, node))
         self.read = self._read_by(list(self._read))
 
     def cached(self) -> Iterator[tuple[FunctionType, Used]]:

@@ -190,6 +190,16 @@ def test_a_listing_that_the_code_adds_to_or_ignores_is_not_watched(taken, tmp_pa
     assert changes(was, tmp_path) == []
 
 
+@pytest.mark.parametrize(
+    "listed",
+    ["HERE.glob('prompts/*.pdf')", "os.listdir('prompts')", "os.scandir('prompts')", "os.walk('prompts')"],
+)
+def test_a_listing_is_watched_whatever_reads_its_files(taken, tmp_path, listed):
+    was = taken(f"def f(x): return [x.PdfReader(each) for each in {listed}]")
+    (tmp_path / "prompts" / "terms.pdf").touch()
+    assert [each.startswith("the list of prompts/*") for each in changes(was, tmp_path)] == [True]
+
+
 def test_a_listing_is_watched_beside_another_kind_of_file_that_the_code_writes(taken, tmp_path):
     was = taken("def f(x): [open(p) for p in HERE.glob('prompts/*.md')], open('prompts/used.txt', 'w')")
     (tmp_path / "prompts" / "de.md").touch()
