@@ -119,7 +119,8 @@ class RunJob(Job):
             await self._save()
         await self._stop_if_edited()
         try:
-            self._add(self._swaps.left_over())
+            if not self._leaves_held_rows():
+                self._add(self._swaps.left_over())
             if self._executor:
                 with contextlib.suppress(ServerLost):
                     await self._executor.close()
@@ -133,6 +134,14 @@ class RunJob(Job):
         # A workspace keeps its jobs, which must not keep their cases, the cases' metrics or their workers.
         del self._missing, self._grader, self._executor, self._check_code, self._shared
         self._making = self._stopper = None
+
+    def _leaves_held_rows(self) -> bool:
+        """Whether rows that wait for an override to take effect stay unfinished, since a resume may reach it.
+
+        A live run's are saved all the same, to show what they wrote.
+        """
+        is_cut_short = self._cancelled or self._is_over_budget
+        return is_cut_short and not (self.run.manifest.live or self._swaps.mistyped(self._prices))
 
     def _load(self) -> Load | None:
         """The load under which its latencies were measured. Most of a copy's are its parent's."""

@@ -131,6 +131,22 @@ def test_a_param_whose_step_no_row_reaches_makes_the_rows_errors(ws):
     assert (reached.summary.errors, reached.summary.total) == (0, 2)
 
 
+@pytest.mark.parametrize(("last", "errors"), [("long", 0), ("other", 4)])
+def test_a_stop_before_a_param_is_reached_leaves_its_rows_to_the_resume(ws, model_server, last, errors):
+    ws.prices.set(model_server.model, input=1000, output=1000)  # A call costs $0.018.
+    ask = oe.LLM("ask", model=model_server.model, api_base=model_server.url, max_tokens=6)
+    branching = oe.Flow("f", [ask, oe.Switch("route", "{{input}}", {"long": oe.Code("cut", top)})])
+    cases = [oe.Case(text, id=str(number)) for number, text in enumerate(["a", "b", "c", last])]
+    run = ws.evaluate("e", branching, cases, params={"k": 1}, budget_usd=0.03, concurrency=1)
+    assert (run.status, len(model_server.requests)) == ("stopped", 2)
+
+    run.resume(budget_usd=None)
+
+    assert (run.status, run.summary.total, run.summary.errors) == ("done", 4, errors)
+    assert len(model_server.requests) == 4
+    assert run.spent_usd == pytest.approx(4 * 0.018)
+
+
 def last_said(messages, k=3):
     return messages[-1]["content"][:k]
 
