@@ -34,6 +34,7 @@ _SAME_ITEMS: Final = {"sorted", "list", "tuple"}
 _FOLDERS: Final = {"cwd": ".", "getcwd": ".", "home": "~", "listdir": EVERY}
 _LISTINGS: Final = {"glob": "", "iglob": "", "rglob": "**", "iterdir": "*"}
 _OS_LISTINGS: Final = {"listdir": EVERY, "scandir": EVERY, "walk": f"{EVERY}{EVERY}/{EVERY}"}
+_WILDCARDS: Final = re.compile(r"\**((\?|\[[^]/]+\])\**)+")
 _FIELD: Final = re.compile(r"\{[^{}]*\}|%(\(\w+\))?\d*[sd]")
 
 
@@ -145,8 +146,10 @@ class Expressions:
             return self._joined(fn, given, as_path=True)
         if name in _LISTINGS:
             folder = [owner] if owner and last_name(owner) != "glob" else []
-            patterns = self._joined(fn, [*folder, ast.Constant(_LISTINGS[name]), *given[:1]], as_path=True)
-            return [str(each).replace("*", EVERY) for each in patterns]
+            folders = self._joined(fn, [*folder, ast.Constant(_LISTINGS[name])], as_path=True)
+            # A * matches all that ? and [...] do.
+            patterns = [_WILDCARDS.sub("*", str(each)) for each in self._joined(fn, given[:1], as_path=True)]
+            return [str(PurePath(str(at), each)).replace("*", EVERY) for at in folders for each in patterns]
         if owner and name == "joinpath":
             return self._joined(fn, [owner, *given], as_path=True)
         if owner and given and name == "with_name":

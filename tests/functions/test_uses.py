@@ -192,7 +192,10 @@ def test_a_listing_that_the_code_adds_to_or_ignores_is_not_watched(taken, tmp_pa
 
 @pytest.mark.parametrize(
     "listed",
-    ["HERE.glob('prompts/*.pdf')", "os.listdir('prompts')", "os.scandir('prompts')", "os.walk('prompts')"],
+    [
+        *(f"HERE.glob('prompts/{pattern}')" for pattern in ["*.pdf", "[a-z]*.pdf", "?????.[pP]df"]),
+        *(f"os.{lister}('prompts')" for lister in ["listdir", "scandir", "walk"]),
+    ],
 )
 def test_a_listing_is_watched_whatever_reads_its_files(taken, tmp_path, listed):
     was = taken(f"def f(x): return [x.PdfReader(each) for each in {listed}]")
