@@ -162,7 +162,8 @@ def _has_a_lost_attempt(trace: Trace) -> bool:
 def _lacks_a_cost(trace: Trace) -> bool:
     """Whether a cost is unknown, other than that of a lost attempt, which is taken for the dearest row's."""
     reported = [step.known_usage for step in trace.steps if step.known_usage]
-    only_lost = _has_a_lost_attempt(trace) and reported and not any(map(_is_unknown, reported))
+    is_rest_known = (reported or trace.known_cost_usd) and not any(map(_is_unknown, reported))
+    only_lost = _has_a_lost_attempt(trace) and is_rest_known
     return _is_unknown(trace.usage) and not only_lost
 
 

@@ -27,7 +27,7 @@ def every_call(workflow: HistoryCall) -> Iterator[HistoryCall]:
 def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Parameters) -> Trace:
     """The trace of a workflow. `parameters` names the arguments of those activities whose names are known."""
     tracer = _Tracer(workflow.scheduled or 0, prices, parameters, _lost_calls(workflow))
-    steps = tracer.steps_of(workflow, None)
+    steps, own_usage = tracer.steps_of(workflow, None), tracer.usage_of(workflow)[0]
     refusal = next((call.refusal for call in every_call(workflow) if call.refusal), None)
     # A refused call that never began lacked an answer. One that began kept failing by itself.
     records = (call.guard_record for call in every_call(workflow))
@@ -45,8 +45,8 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
         outage=DRY_RUN if lacked_answer else None,
         steps=tuple(steps),
         tool_calls=tracer.tool_calls,
-        usage=Usage.total([tracer.usage_of(workflow)[0], *(step.usage for step in steps)]),
-        known_cost_usd=known_part(steps),
+        usage=Usage.total([own_usage, *(step.usage for step in steps)]),
+        known_cost_usd=known_part(steps, own_usage),
         latency_ms=latency,
         wait_ms=wait,
         overhead_ms=overhead,
@@ -56,9 +56,9 @@ def traced(workflow: HistoryCall, spans: Spans, prices: Prices, parameters: Para
     )
 
 
-def known_part(steps: Sequence[StepTrace]) -> float | None:
+def known_part(steps: Sequence[StepTrace], own_usage: Usage | None = None) -> float | None:
     """Where an attempt that nobody saw leaves a cost unknown, the cost of the rest."""
-    known = Usage.total(step.known_usage for step in steps)
+    known = Usage.total([own_usage, *(step.known_usage for step in steps)])
     return known.cost_usd if known and any(step.is_partial for step in steps) else None
 
 
@@ -70,9 +70,16 @@ def _lost_calls(workflow: HistoryCall) -> set[HistoryCall]:
         if call.kind.endswith("activity")
         and (not call.guard_record or call.guard_record.answered_by == "tool")
     ]
-    lost = {call.name for call in ran if _lost_an_attempt(call)}
-    of_a_model = {call.name for call in ran if call.name in lost and _reports_usage(call)}
-    return {call for call in ran if call.name in of_a_model and _lost_an_attempt(call)}
+    if not (lost := list(filter(_lost_an_attempt, ran))):
+        return set()
+    reporting = list(filter(_reports_usage, ran))
+    names, asked = {call.name for call in reporting}, [call.arguments for call in reporting if call.arguments]
+    # A total does not say which activities add to it.
+    totals = filter(_reports_usage_alone, [workflow, *every_call(workflow)])
+    in_a_total = {call for total in totals for call in every_call(total)}
+    # One that failed on what a model was asked is taken for a model that has a fallback.
+    fell_back = {call for call in lost if call.status != "completed" and call.arguments in asked}
+    return {call for call in lost if call.name in names or call in in_a_total} | fell_back
 
 
 def _lost_an_attempt(call: HistoryCall) -> bool:
@@ -199,6 +206,10 @@ def _outside_its_turn(step_id: str, name: str) -> tuple[str, ...]:
 
 def _reports_usage(call: HistoryCall) -> bool:
     return bool(usage_in(call.result, [], None, {})[0])
+
+
+def _reports_usage_alone(call: HistoryCall) -> bool:
+    return _reports_usage(call) and not any(map(_reports_usage, every_call(call)))
 
 
 def _calls_report_usage(workflow: HistoryCall) -> bool:

@@ -45,6 +45,7 @@ class ActivityRecorders(Interceptor):
         watched = {call.name for call, attempts in found if any(each.model_calls for each in attempts)}
         if not watched:
             return trace
+        unwatched = {step.name for step in trace.steps if step.known_usage} - watched
         steps: list[StepTrace] = []
         model_calls: list[ModelCall] = []
         tool_calls = None if trace.tool_calls is None else list(trace.tool_calls)
@@ -57,7 +58,7 @@ class ActivityRecorders(Interceptor):
                 for each in calls
             ]
             duration_ms = step.duration_ms and step.duration_ms + sum(each.reused_ms for each in attempts)
-            is_whole = step.name in watched and bool(attempts)
+            is_whole = bool(attempts) and step.name not in unwatched
             steps.append(structs.replace(_with_usage(step, calls, is_whole), duration_ms=duration_ms))
             passes[step.id] += 1
             if (returned := requested_calls(call.result, call.arguments)) is not None:

@@ -47,7 +47,8 @@ def _with_cost(trace: Trace, calls: Sequence[RemoteCall], *, is_partial: bool) -
     usage = Usage() if is_partial else Usage.total(parts)
     known = sum(part.cost_usd or 0 for part in parts if part)
     # A workflow's own total does not say whose calls it adds up.
-    if not any(step.usage for step in trace.steps if _is_activity(step)) and (trace.cost_usd or 0) > known:
+    is_total_only = not any(step.known_usage for step in trace.steps if _is_activity(step))
+    if is_total_only and (trace.cost_usd or trace.known_cost_usd or 0) > known:
         return trace
     is_whole = usage is not None and usage.cost_usd is not None
     return structs.replace(trace, usage=usage, known_cost_usd=None if is_whole else known or None)

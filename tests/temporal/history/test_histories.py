@@ -175,10 +175,17 @@ def test_an_earlier_attempt_at_a_model_call_may_have_cost_anything(read, attempt
     assert (trace.cost_usd is not None, trace.spent_usd) == (is_whole, pytest.approx(40e-6))
 
 
+@pytest.mark.parametrize("attempt", [1, 2])
+def test_a_total_in_the_result_alone_leaves_out_an_earlier_attempt(read, attempt):
+    trace = read(history(("ask", [], "hi"), result={"model": "tiny", "usage": USAGE}, attempt=attempt))
+    assert (trace.cost_usd is not None, trace.spent_usd) == (attempt == 1, pytest.approx(40e-6))
+
+
 def test_a_model_activity_that_its_workflow_tried_again_has_an_unknown_cost(read):
     reply = {"model": "tiny", "usage": USAGE}
-    for failed, cost in [("ask", None), ("search", pytest.approx(40e-6))]:
-        content = history((failed, [], None), ("ask", [], reply))
+    whole = pytest.approx(40e-6)
+    for failed, asked, cost in [("ask", "hi", None), ("primary", "Say hi", None), ("search", "hi", whole)]:
+        content = history((failed, [asked], None), ("ask", ["Say hi"], reply))
         event = content["events"][3]
         del event["activityTaskCompletedEventAttributes"]
         event["activityTaskFailedEventAttributes"] = {"scheduledEventId": 2, "failure": {"message": "no"}}
