@@ -34,7 +34,9 @@ _REMOTE_AGENT = missed.Unread(
     "oe.App(fn, readonly=['remote agent']) if that changes nothing, or run with live=True.",
     "remote agent",
 )
-_KNOWLEDGE_BASE = missed.Unread("It is a Bedrock knowledge base's. Call retrieve(), and then the model.")
+_KNOWLEDGE_BASE = missed.Unread(
+    "It is a Bedrock knowledge base's. Call its Retrieve API, and then the model."
+)
 
 
 def before_post(path: str) -> None:

@@ -30,6 +30,7 @@ LABELS: Final = {
 _RUNS: Final = {
     "Resume with a larger budget_usd": "Resume with a larger budget",
     "resume with budget_usd=None": "resume with no budget",
+    "Raise budget_usd or lower max_tokens": "Raise the budget or lower the token limit",
     "With a lower max_tokens,": "With a lower token limit,",
     "ws.run({}).resume() finishes it": "Resume finishes it",
     "ws.open_study({}).resume() finishes it": "Resume finishes it",
