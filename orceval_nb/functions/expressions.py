@@ -146,10 +146,10 @@ class Expressions:
             return self._joined(fn, given, as_path=True)
         if name in _LISTINGS:
             folder = [owner] if owner and last_name(owner) != "glob" else []
-            folders = self._joined(fn, [*folder, ast.Constant(_LISTINGS[name])], as_path=True)
             # A * matches all that ? and [...] do.
-            patterns = [_WILDCARDS.sub("*", str(each)) for each in self._joined(fn, given[:1], as_path=True)]
-            return [str(PurePath(str(at), each)).replace("*", EVERY) for at in folders for each in patterns]
+            starred = [_WILDCARDS.sub("*", each) for each in self.texts(fn, given[0])] if given else [""]
+            parts = [*folder, ast.Constant(_LISTINGS[name]), ast.List(list(map(ast.Constant, starred)))]
+            return [str(each).replace("*", EVERY) for each in self._joined(fn, parts, as_path=True)]
         if owner and name == "joinpath":
             return self._joined(fn, [owner, *given], as_path=True)
         if owner and given and name == "with_name":
