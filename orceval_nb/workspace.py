@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from orceval_nb.assistant import Answer
-    from orceval_nb.cases import Source
     from orceval_nb.grading.fields import Field
     from orceval_nb.store.damage import DamagedRun
     from orceval_nb.studies.prompts.study import PromptStudy

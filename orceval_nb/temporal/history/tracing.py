@@ -75,7 +75,8 @@ def _lost_calls(workflow: HistoryCall) -> set[HistoryCall]:
     reporting = list(filter(_reports_usage, ran))
     names, asked = {call.name for call in reporting}, [call.arguments for call in reporting if call.arguments]
     # A total does not say which activities add to it.
-    totals = filter(_reports_usage_alone, [workflow, *every_call(workflow)])
+    calls = [workflow, *every_call(workflow)]
+    totals = [call for call in calls if _reports_usage(call) and not _steps_report_usage(call)]
     in_a_total = {call for total in totals for call in every_call(total)}
     # One that failed on what a model was asked is taken for a model that has a fallback.
     fell_back = {call for call in lost if call.status != "completed" and call.arguments in asked}
@@ -149,7 +150,7 @@ class _Tracer:
         """A call's own usage and model. A recorded answer cost nothing, and a parent repeats its steps'."""
         if call.guard_record and call.guard_record.answered_by != "tool":
             return None, None
-        if any(map(_reports_usage, every_call(call))):
+        if _steps_report_usage(call):
             return None, None
         model = call.guard_record.model if call.guard_record else None
         if model is None:
@@ -208,8 +209,8 @@ def _reports_usage(call: HistoryCall) -> bool:
     return bool(usage_in(call.result, [], None, {})[0])
 
 
-def _reports_usage_alone(call: HistoryCall) -> bool:
-    return _reports_usage(call) and not any(map(_reports_usage, every_call(call)))
+def _steps_report_usage(call: HistoryCall) -> bool:
+    return any(map(_reports_usage, every_call(call)))
 
 
 def _calls_report_usage(workflow: HistoryCall) -> bool:
